@@ -1,0 +1,1 @@
+"""Loads native operator libraries only when they are needed."""

@@ -1,0 +1,1 @@
+"""The compiled extensions. Each is imported when it is first needed."""

@@ -1,0 +1,59 @@
+"""Calls native operators, and runs nets of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, final
+
+from lazyops.binary.signature import Signature
+
+@final
+class Operator:
+    """A native operator. Calling it takes arrays, and attributes as keywords.
+
+    `num_outputs=` asks for optional outputs. One output comes back bare, several as a tuple.
+    Instances take further attributes.
+    """
+
+    signature: Signature
+    # What `__reduce__` calls. Whoever made the operator knows how to find it again.
+    reduce: Callable[[], tuple[Any, ...]]
+    def __init__(self, table_address: int, signature: Signature) -> None: ...
+    def __call__(self, *inputs: Any, **attributes: Any) -> Any: ...
+    def gradient_rule(
+        self, num_inputs: int, num_outputs: int, attributes: Mapping[str, Any]
+    ) -> str | None: ...
+
+@final
+class Resource:
+    """A handle on an operator's object, such as a store or a counter."""
+
+    @property
+    def type(self) -> str: ...
+
+@final
+class Blobs:
+    """Named values, which fall back on those of a parent. A declared blob may have none yet."""
+
+    def __init__(self, parent: Blobs | None, /) -> None: ...
+    def fetch(self, name: str, /) -> Any: ...
+    def feed(self, name: str, value: object, /) -> None: ...
+    def declare(self, name: str, /) -> None: ...
+    def remove(self, name: str, /) -> bool: ...
+    def is_declared(self, name: str, /) -> bool: ...
+    def has_value(self, name: str, /) -> bool: ...
+    def names(self, with_unset: bool, with_inherited: bool, /) -> list[str]: ...
+
+# An operator, its position in the net, inputs, outputs, attributes and random seed.
+_NativeStep = tuple[Operator, int, Sequence[str], Sequence[str], Mapping[str, Any] | None, int | None]
+
+@final
+class Program:
+    """Steps bound to blobs: native operators, or Python functions without arguments."""
+
+    def __init__(
+        self, blobs: Blobs, name: str | None, steps: Sequence[_NativeStep | Callable[[], None]], /
+    ) -> None: ...
+    def run(self, iterations: int = 1, poll: Callable[[], None] | None = None, /) -> None:
+        """`poll` is called about every 50 ms of a long run, and ends it by raising."""
+
+    def run_once(self) -> None:
+        """Run, then destroy the operators' states, so that the next run starts afresh."""
