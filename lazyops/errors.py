@@ -3,6 +3,32 @@
 from __future__ import annotations
 
 
+class LoadError(OSError):
+    """A library cannot be loaded.
+
+    `library` is its path or module name, `reason` a short stable code, `detail` the cause in
+    words, and `hint` what to do about it.
+    """
+
+    def __init__(self, library: str, reason: str, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.library = library
+        self.reason = reason
+        self.detail = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        text = f"cannot load {printable(self.library)}: {printable(self.detail)}"
+        return f"{text}\n  hint: {printable(self.hint)}" if self.hint else text
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.library, self.reason, self.detail, self.hint), self.__dict__
+
+
+class LoadWarning(RuntimeWarning):
+    """A library failed to load, with no handler set, during a call that did not need it."""
+
+
 class OpError(RuntimeError):
     """An operator refused its inputs or attributes, or failed."""
 
@@ -20,3 +46,10 @@ class UnknownOpError(AttributeError, RuntimeError):
 
     It is an AttributeError so that `hasattr(ops, name)` works, and a RuntimeError as in Caffe2.
     """
+
+
+def printable(text: str) -> str:
+    """Text that is safe on a terminal: control characters are spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
