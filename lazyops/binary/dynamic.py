@@ -1,0 +1,77 @@
+"""The dynamic section: what a library needs, where it looks, and where its tables are."""
+
+from __future__ import annotations
+
+from struct import Struct
+
+from lazyops.binary.elf import PT_DYNAMIC, ElfFile
+
+MAX_ENTRIES = 16384
+MAX_NAME_BYTES = 64 << 10
+MAX_TOTAL_NAME_BYTES = 4 << 20
+
+DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ = 1, 4, 5, 6, 10
+DT_SONAME, DT_RPATH, DT_RUNPATH, DT_FLAGS = 14, 15, 29, 30
+DT_PLTRELSZ, DT_RELA, DT_RELASZ, DT_JMPREL = 2, 7, 8, 23
+DT_GNU_HASH, DT_VERSYM, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
+DT_VERDEF, DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
+DT_AUXILIARY, DT_FILTER = 0x7FFFFFFD, 0x7FFFFFFF
+DF_STATIC_TLS = 0x10
+DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x40, 0x800, 0x8000000
+
+_ENTRY = Struct("=qQ")
+_USUAL_NAME_BYTES = 256
+
+
+class Dynamic:
+    """A library's dynamic section. `values` has the last value of each tag, as the loader does."""
+
+    __slots__ = ("_name_budget", "elf", "needed", "rpath", "runpath", "soname", "values")
+
+    def __init__(self, elf: ElfFile) -> None:
+        self.elf = elf
+        self._name_budget = MAX_TOTAL_NAME_BYTES
+        entries = _read_entries(elf)
+        self.values = dict(entries)
+        if DT_STRTAB not in self.values or DT_SYMTAB not in self.values:
+            raise elf.damaged("its dynamic section names no symbol table")
+        self.needed = [self.string(value) for tag, value in entries if tag == DT_NEEDED]
+        self.soname = self._tagged_string(DT_SONAME)
+        self.runpath = self._tagged_string(DT_RUNPATH)
+        self.rpath = self._tagged_string(DT_RPATH) if self.runpath is None else None
+
+    def has_flag_1(self, flag: int) -> bool:
+        return bool(self.values.get(DT_FLAGS_1, 0) & flag)
+
+    def _tagged_string(self, tag: int) -> str | None:
+        return self.string(self.values[tag]) if tag in self.values else None
+
+    def string(self, index: int) -> str:
+        """One name from the string table, which may be far too large to read whole."""
+        offset, available = self.elf.locate(self.values[DT_STRTAB] + index, "string table")
+        for count in (_USUAL_NAME_BYTES, MAX_NAME_BYTES):
+            name, ended, _ = self.elf.read(offset, min(count, available)).partition(b"\0")
+            if ended:
+                self._name_budget -= len(name)
+                if self._name_budget < 0:
+                    raise self.elf.beyond_limit(f"over {MAX_TOTAL_NAME_BYTES:,} bytes of names")
+                return name.decode("utf-8", "surrogateescape")
+        raise self.elf.damaged("a name in its string table has no end")
+
+
+def _read_entries(elf: ElfFile) -> list[tuple[int, int]]:
+    segment = elf.segment(PT_DYNAMIC)
+    if segment is None or not segment[5]:
+        from lazyops.binary.unusable import not_shared
+
+        raise not_shared(elf.path, "a static executable or a file of debugging symbols")
+    offset, available = elf.locate(segment[3], "dynamic section")
+    # The loader reads on to the closing entry, whatever size the segment claims.
+    for size in (segment[5], available):
+        count = min(size, available, MAX_ENTRIES * _ENTRY.size) // _ENTRY.size
+        entries = []
+        for entry in _ENTRY.iter_unpack(elf.read(offset, count * _ENTRY.size)):
+            if not entry[0]:
+                return entries
+            entries.append(entry)
+    raise elf.damaged("its dynamic section has no end")

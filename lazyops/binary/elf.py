@@ -1,0 +1,210 @@
+"""Opens a shared library for this machine and reads its segments and notes.
+
+Files are read with pread. A mapping would turn a file that shrinks into SIGBUS, which is the very
+crash that this package exists to prevent. Only program headers are used, as in the system loader:
+section headers may be stripped or cut off in a library that works.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from struct import Struct
+
+from lazyops.errors import LoadError
+
+# (device, inode, size, mtime, ctime). The change time also shows an edit that restored the mtime.
+Identity = tuple[int, int, int, int, int]
+# (type, flags, offset, address, physical address, size in the file, size in memory, alignment)
+Segment = tuple[int, int, int, int, int, int, int, int]
+
+MAX_SEGMENTS = 4096
+MAX_NOTE_BYTES = 16 << 20
+
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_TLS = 1, 2, 4, 7
+PT_GNU_STACK, PT_GNU_RELRO = 0x6474E551, 0x6474E552
+PF_X, PF_W = 1, 2
+ET_DYN = 3
+
+HEADER = Struct("=7s9xHHI8xQQ6xHHHH2x")
+_SEGMENT = Struct("=IIQQQQQQ")
+_NOTE = Struct("=III")
+
+# The magic number, 64 bits, this machine's byte order, version 1.
+HOST_IDENT = b"\x7fELF\2" + (b"\1" if sys.byteorder == "little" else b"\2") + b"\1"
+_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21, "s390x": 22, "riscv64": 243}
+HOST_MACHINE = _MACHINES.get(os.uname().machine)
+
+# One read of this size holds the headers, and the manifest of a small plugin.
+_HEAD_BYTES = 4096
+# Without O_NONBLOCK, opening a FIFO waits for a writer.
+_OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+
+
+def identity_of(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class ElfFile:
+    """An open shared object whose segments are all there. Raises LoadError for anything else."""
+
+    __slots__ = ("_descriptor", "_head", "identity", "path", "segments", "size")
+
+    def __init__(self, path: str, accepted_types: tuple[int, ...] = (ET_DYN,)) -> None:
+        self.path = path
+        try:
+            self._descriptor = os.open(path, _OPEN_FLAGS)
+        except (OSError, ValueError) as error:
+            from lazyops.binary.unusable import explain_unreadable
+
+            raise explain_unreadable(path, error) from None
+        try:
+            self._read_headers(accepted_types)
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+
+    def __enter__(self) -> ElfFile:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._descriptor)
+
+    def _read_headers(self, accepted_types: tuple[int, ...]) -> None:
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            from lazyops.binary.unusable import explain_special_file
+
+            raise explain_special_file(self.path, status.st_mode)
+        self.identity = identity_of(status)
+        self.size = size = status.st_size
+        self._head = head = self._pread(0, _HEAD_BYTES)
+        fields = HEADER.unpack_from(head.ljust(HEADER.size, b"\0"))
+        ident, type, machine, version, table, sections, entry_size, count = fields[:8]
+        if (
+            len(head) < HEADER.size
+            or ident != HOST_IDENT
+            or type not in accepted_types
+            or (machine != HOST_MACHINE and HOST_MACHINE is not None)
+        ):
+            from lazyops.binary.unusable import explain_content
+
+            raise explain_content(self.path, head)
+        if version != 1 or entry_size != _SEGMENT.size or not 0 < count <= MAX_SEGMENTS:
+            raise self.damaged("its ELF header is not valid")
+
+        # Linkers write the section headers last, so their end is the length that the file had.
+        full_size = sections + fields[8] * fields[9]
+        needed_size = table + count * entry_size
+        if needed_size <= size:
+            table_bytes = self.read(table, count * entry_size)
+            self.segments: list[Segment] = list(_SEGMENT.iter_unpack(table_bytes))
+            for kind, _, offset, _, _, file_size, _, _ in self.segments:
+                if kind == PT_LOAD and file_size and offset + file_size > needed_size:
+                    needed_size = offset + file_size
+        if needed_size > size:
+            if full_size == size:
+                raise self.damaged("its headers describe more than the file holds")
+            raise truncated(self.path, size, max(needed_size, full_size))
+
+    def _pread(self, offset: int, count: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, count, offset)
+        except OSError as error:
+            from lazyops.binary.unusable import explain_unreadable
+
+            raise explain_unreadable(self.path, error) from None
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Exactly `count` bytes. The caller bounds `count`."""
+        end = offset + count
+        if end <= len(self._head):
+            return self._head[offset:end]
+        if end > self.size:
+            raise self.damaged("one of its tables lies beyond the end of the file")
+        data = self._pread(offset, count)
+        if len(data) < count:
+            raise truncated(self.path, os.fstat(self._descriptor).st_size, self.size)
+        return data
+
+    def locate(self, address: int, what: str) -> tuple[int, int]:
+        """The file offset of an address, and how many bytes of its segment follow it."""
+        for kind, _, offset, start, _, file_size, _, _ in self.segments:
+            if kind == PT_LOAD and start <= address < start + file_size:
+                return offset + address - start, start + file_size - address
+        raise self.damaged(f"its {what} lies outside its segments")
+
+    def read_at(self, address: int, count: int, what: str) -> bytes:
+        """Exactly `count` bytes, as the loader would see them at `address`."""
+        offset, available = self.locate(address, what)
+        if count > available:
+            raise self.damaged(f"its {what} runs past the end of its segment")
+        return self.read(offset, count)
+
+    def segment(self, type: int) -> Segment | None:
+        """The last segment of a type, which is the one that the loader heeds."""
+        for segment in reversed(self.segments):
+            if segment[0] == type:
+                return segment
+        return None
+
+    def notes(self, owner: bytes) -> list[tuple[int, bytes]]:
+        """The type and content of each note of `owner`, whose name includes its final NUL.
+
+        The loader ignores notes, so damage is an error only where it hides one of the owner's.
+        """
+        found: list[tuple[int, bytes]] = []
+        budget = MAX_NOTE_BYTES
+        for kind, _, offset, _, _, size, _, alignment in self.segments:
+            if kind != PT_NOTE or offset + size > self.size:
+                continue
+            budget -= size
+            if budget < 0:
+                raise self.beyond_limit(f"more than {MAX_NOTE_BYTES:,} bytes of notes")
+            data = self.read(offset, size)
+            if owner in data:
+                self._collect_notes(data, 7 if alignment == 8 else 3, owner, found)
+        return found
+
+    def _collect_notes(
+        self, data: bytes, padding: int, owner: bytes, found: list[tuple[int, bytes]]
+    ) -> None:
+        position = 0
+        while position + _NOTE.size <= len(data):
+            owner_size, content_size, type = _NOTE.unpack_from(data, position)
+            name = position + _NOTE.size
+            start = (name + owner_size + padding) & ~padding
+            end = start + content_size
+            if end > len(data):
+                break
+            if owner_size == len(owner) and data.startswith(owner, name):
+                found.append((type, data[start:end]))
+            position = (end + padding) & ~padding
+        if data.find(owner, position) >= 0:
+            raise self.damaged("one of its notes runs past the end of its segment")
+
+    def damaged(self, problem: str) -> LoadError:
+        return LoadError(
+            self.path,
+            "damaged",
+            f"it is damaged: {problem}",
+            "download or build it again, and check any tool that edited it afterwards",
+        )
+
+    def beyond_limit(self, excess: str) -> LoadError:
+        return LoadError(
+            self.path,
+            "too_large",
+            f"it has {excess}, which is beyond what lazyops reads",
+            "if the file is not damaged, split it into several libraries",
+        )
+
+
+def truncated(path: str, size: int, full_size: int, at_least: bool = False) -> LoadError:
+    return LoadError(
+        path,
+        "truncated",
+        f"it is truncated ({size:,} of {'at least ' if at_least else ''}{full_size:,} bytes)",
+        "download or copy it again, and check that the disk is not full",
+    )

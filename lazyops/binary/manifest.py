@@ -1,0 +1,109 @@
+"""Reads the operators that a plugin declares, without loading it. lazyops.h has the format."""
+
+from __future__ import annotations
+
+import sys
+
+from lazyops.binary.elf import ElfFile, Identity
+from lazyops.binary.signature import Signature, parse_name
+from lazyops.errors import LoadError
+
+ABI_VERSION = 1
+MAX_OPERATORS = 65536
+MAX_SIGNATURE_LENGTH = 16384
+
+_OWNER = b"lazyops\0"
+_OPERATOR_NOTE = 1
+_VERSION_BYTES = ABI_VERSION.to_bytes(4, sys.byteorder)
+
+
+class Entry:
+    """One declared operator. Its text is as the file has it: escape it before showing it."""
+
+    __slots__ = ("cpu_features", "doc", "engine", "name", "signature", "symbol")
+
+    def __init__(self, symbol: str, signature: str, doc: str, cpu_features: str) -> None:
+        self.symbol = symbol
+        self.signature = signature
+        self.name, self.engine = parse_name(signature)
+        self.doc = doc
+        self.cpu_features = tuple(cpu_features.split())
+
+    def parse_signature(self, path: str) -> Signature:
+        """The whole signature, which reading the manifest leaves for those who need it."""
+        try:
+            return Signature(self.signature)
+        except ValueError as error:
+            raise _bad_manifest(path, f"the signature of {self.name}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"Entry({self.signature!r})"
+
+
+class Manifest:
+    """The entries of a library, none if it is not a plugin, and which file they came from."""
+
+    __slots__ = ("entries", "identity")
+
+    def __init__(self, entries: tuple[Entry, ...], identity: Identity) -> None:
+        self.entries = entries
+        self.identity = identity
+
+
+def read_manifest(path: str) -> Manifest:
+    """Raises LoadError unless the file is a whole shared library for this machine."""
+    with ElfFile(path) as elf:
+        return Manifest(read_entries(elf), elf.identity)
+
+
+def read_entries(elf: ElfFile) -> tuple[Entry, ...]:
+    entries: dict[tuple[str, str], Entry] = {}
+    for type, content in elf.notes(_OWNER):
+        if type != _OPERATOR_NOTE:
+            continue
+        entry = _parse_entry(elf.path, content)
+        if entries.setdefault((entry.name, entry.engine), entry) is not entry:
+            from lazyops.binary.text import excerpt
+
+            raise LoadError(
+                elf.path,
+                "duplicate_op",
+                f"it declares {excerpt(entry.name)} twice",
+                "rename one of the two, or give it an engine of its own",
+            )
+        if len(entries) > MAX_OPERATORS:
+            raise elf.beyond_limit(f"more than {MAX_OPERATORS:,} operators")
+    return tuple(entries.values())
+
+
+def _parse_entry(path: str, content: bytes) -> Entry:
+    if not content.startswith(_VERSION_BYTES) and len(content) >= 4:
+        version = int.from_bytes(content[:4], sys.byteorder)
+        raise LoadError(
+            path,
+            "abi_version",
+            f"it is built for version {version} of the operator ABI, "
+            f"but this lazyops knows only version {ABI_VERSION}",
+            "upgrade lazyops-runtime, or rebuild the library with this version's lazyops.h",
+        )
+    # A later header may add strings after these four.
+    strings = content[4:].decode("utf-8", "replace").split("\0", 4)
+    if len(strings) < 5 or not strings[0].isidentifier():
+        raise _bad_manifest(path, "an entry is not a symbol followed by three strings")
+    if len(strings[1]) > MAX_SIGNATURE_LENGTH:
+        raise _bad_manifest(path, f"a signature has over {MAX_SIGNATURE_LENGTH:,} characters")
+    try:
+        return Entry(*strings[:4])
+    except ValueError as error:
+        raise _bad_manifest(path, str(error)) from None
+
+
+def _bad_manifest(path: str, problem: str) -> LoadError:
+    from lazyops.binary.text import excerpt
+
+    return LoadError(
+        path,
+        "bad_manifest",
+        f"its manifest is not valid: {excerpt(problem)}",
+        "correct the LZ_OPERATOR declaration and rebuild; lazyops.h describes signatures",
+    )
