@@ -1,0 +1,1 @@
+"""Caffe2's API, spelled over lazyops."""
