@@ -1,0 +1,1 @@
+lazyops_plugin(data counters.cc)
