@@ -1,0 +1,13 @@
+lazyops_plugin(math
+  arithmetic.cc
+  broadcast.cc
+  cast.cc
+  compare.cc
+  pow.cc
+  reduce.cc
+  reduce_ends.cc
+  reduction.cc
+  sum_products.cc
+  unary.cc
+  variadic.cc
+)
