@@ -1,0 +1,12 @@
+lazyops_plugin(tensor
+  concat_split.cc
+  fill.cc
+  gather.cc
+  half.cc
+  movement.cc
+  print.cc
+  random_fill.cc
+  reshape.cc
+  slice.cc
+  transpose.cc
+)

@@ -1,0 +1,71 @@
+#include "tensor/movement.h"
+
+namespace lz {
+namespace {
+
+constexpr int64_t kBytesPerGrainElement = sizeof(float);
+
+// A bytes object cannot have axes, so it becomes a tensor of strings.
+LzDType movable_dtype(Tensor source) {
+  LZ_REQUIRE(!source.is_resource(), "expected a tensor, got a resource");
+  return source.holds_strings() ? LZ_STRING : source.dtype();
+}
+
+}  // namespace
+
+Destination::Destination(Call call, int index, Tensor source, Dims shape)
+    : call_(call),
+      output_(call.output(index, movable_dtype(source), shape)),
+      data_(source.holds_strings() ? call.scratch<char>(output_.bytes()) : output_.raw()) {}
+
+void Destination::finish() const {
+  if (!output_.holds_strings()) return;
+  const auto* views = reinterpret_cast<const LzString*>(data_);
+  for (int64_t i = 0, count = size(); i < count; i++) {
+    call_.set_string(output_, i, {views[i].data, views[i].size});
+  }
+}
+
+void copy_with_shape(Call call, Dims shape) {
+  const Tensor x = call.input(0);
+  const Destination y(call, 0, x, shape);
+  copy_rows(call, y.data(), 0, x.raw(), 0, 1, x.bytes());
+  y.finish();
+}
+
+void copy_rows(Call call, char* to, int64_t to_pitch, const char* from, int64_t from_pitch,
+               int64_t rows, int64_t width) {
+  if (rows == 0 || width == 0) return;
+  if (rows == 1 || (to_pitch == width && from_pitch == width)) {
+    constexpr int64_t kGrain = kStreamGrain * kBytesPerGrainElement;
+    return call.parallel_for(rows * width, kGrain, [=](int64_t begin, int64_t end) {
+      std::memcpy(to + begin, from + begin, end - begin);
+    });
+  }
+  const int64_t grain = grain_for(width / kBytesPerGrainElement);
+  call.parallel_for(rows, grain, [=](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; row++) {
+      copy_bytes(to + row * to_pitch, from + row * from_pitch, width);
+    }
+  });
+}
+
+Dims integers(Call call, Tensor tensor, const char* name) {
+  const auto size = static_cast<size_t>(tensor.size());
+  if (tensor.is<int64_t>()) return {tensor.data<int64_t>(name), size};
+  LZ_REQUIRE(tensor.is<int32_t>(), name, " must be int32 or int64, got ", tensor);
+  const int32_t* narrow = tensor.data<int32_t>(name);
+  int64_t* wide = call.scratch<int64_t>(size);
+  for (size_t i = 0; i < size; i++) wide[i] = narrow[i];
+  return {wide, size};
+}
+
+Dims input_or_attribute(Call call, int input, bool has_input, const char* name) {
+  if (!has_input) return call.integers(name);
+  LZ_REQUIRE(call.integers(name).empty(), name, " is given both as an input and as an attribute");
+  const Tensor list = call.input(input);
+  LZ_REQUIRE(list.ndim() == 1, name, " must have one axis, got ", list);
+  return integers(call, list, name);
+}
+
+}  // namespace lz
