@@ -1,0 +1,107 @@
+// Fully connected layers.
+#include "nn/loops.h"
+#include "nn/product.h"
+
+namespace lz::nn {
+
+// `Transposed` says that w is stored as (inputs, outputs).
+template <bool Transposed>
+class DenseLayer {
+ public:
+  explicit DenseLayer(Call call) : axis_(call.integer("axis")), axis_w_(call.integer("axis_w")) {}
+
+ protected:
+  struct Sizes {
+    int axis;
+    int64_t rows, inputs, outputs;
+  };
+
+  Sizes measure(Tensor x, Tensor w) const {
+    const int axis = x.axis(axis_), axis_w = w.axis(axis_w_);
+    const int64_t columns = x.size_from(axis);
+    int64_t outputs = w.size_before(axis_w), inputs = w.size_from(axis_w);
+    if (Transposed) std::swap(inputs, outputs);
+    LZ_REQUIRE(columns == inputs, "x has ", columns, " columns but w has ", inputs,
+               Transposed ? " rows" : "", " (x: ", x.shape(), ", w: ", w.shape(), ")");
+    return {axis, x.size_before(axis), inputs, outputs};
+  }
+
+ private:
+  int64_t axis_, axis_w_;
+};
+
+template <bool Transposed>
+struct Dense : DenseLayer<Transposed> {
+  using DenseLayer<Transposed>::DenseLayer;
+
+  void run(Call call) const {
+    const Tensor x = call.input(0), w = call.input(1);
+    const auto sizes = this->measure(x, w);
+    Shape shape(x.shape().first(sizes.axis));
+    shape.push_back(sizes.outputs);
+    dispatch_real(x, "x", [&]<class T>() {
+      const T* bias = data_sized<T>(call.input(2), "b", sizes.outputs, "output");
+      multiply(call, Product<T>{.m = sizes.rows,
+                                .n = sizes.outputs,
+                                .k = sizes.inputs,
+                                .a = x.data<T>("x"),
+                                .b = w.data<T>("w"),
+                                .transpose_b = !Transposed,
+                                .c = call.output<T>(0, shape),
+                                .column_bias = bias});
+    });
+  }
+};
+
+template <bool Transposed>
+struct DenseGradient : DenseLayer<Transposed> {
+  using DenseLayer<Transposed>::DenseLayer;
+
+  void run(Call call) const {
+    const Tensor x = call.input(0), w = call.input(1), y_grad = call.input(2);
+    const auto sizes = this->measure(x, w);
+    const int64_t rows = sizes.rows, inputs = sizes.inputs, outputs = sizes.outputs;
+    int64_t count;
+    LZ_REQUIRE(!__builtin_mul_overflow(rows, outputs, &count) && y_grad.size() == count,
+               "y_grad must have ", rows, " rows of ", outputs, ", got shape ", y_grad.shape());
+    dispatch_real(x, "x", [&]<class T>() {
+      const T *input = x.data<T>("x"), *weights = w.data<T>("w"), *dy = y_grad.data<T>("y_grad");
+      multiply(call, Product<T>{.m = Transposed ? inputs : outputs,
+                                .n = Transposed ? outputs : inputs,
+                                .k = rows,
+                                .a = Transposed ? input : dy,
+                                .transpose_a = true,
+                                .b = Transposed ? dy : input,
+                                .c = call.output<T>(0, w.shape())});
+      T* b_grad = call.output<T>(1, Shape{outputs});
+      std::fill_n(b_grad, outputs, T{0});
+      add_column_sums(dy, rows, outputs, b_grad);
+      if (call.num_outputs() < 3) return;
+      multiply(call, Product<T>{.m = rows,
+                                .n = inputs,
+                                .k = outputs,
+                                .a = dy,
+                                .b = weights,
+                                .transpose_b = Transposed,
+                                .c = call.output<T>(2, x.shape())});
+    });
+  }
+};
+
+#define AXES "; int axis=1, int axis_w=1"
+
+LZ_OPERATOR(fc, "FC(x, w, b" AXES ") -> y",
+            "x times the transpose of w, plus b. x is flattened to a matrix at axis, and w at "
+            "axis_w.",
+            LZ_CLASS(Dense<false>),
+            .gradient = "FCGradient(x, w, y.grad) -> w.grad, b.grad, x.grad");
+LZ_OPERATOR(fc_gradient, "FCGradient(x, w, y_grad" AXES ") -> w_grad, b_grad, x_grad?",
+            "The gradient of FC.", LZ_CLASS(DenseGradient<false>));
+LZ_OPERATOR(fc_transposed, "FCTransposed(x, w, b" AXES ") -> y",
+            "As FC, with w stored as (inputs, outputs).", LZ_CLASS(Dense<true>),
+            .gradient = "FCTransposedGradient(x, w, y.grad) -> w.grad, b.grad, x.grad");
+LZ_OPERATOR(fc_transposed_gradient,
+            "FCTransposedGradient(x, w, y_grad" AXES ") -> w_grad, b_grad, x_grad?",
+            "The gradient of FCTransposed.", LZ_CLASS(DenseGradient<true>));
+
+}  // namespace lz::nn

@@ -1,0 +1,103 @@
+// Dropout.
+#include "nn/loops.h"
+
+namespace lz::nn {
+namespace {
+
+// Output `position` of the SplitMix64 generator. Any thread can compute any of them, so the mask
+// does not depend on the number of threads.
+inline uint64_t random_bits(uint64_t seed, uint64_t position) {
+  uint64_t bits = seed + (position + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
+// Masks are handled as bytes: one that a user made may hold values other than 0 and 1.
+LZ_HOT void draw_mask(uint64_t seed, uint64_t position, uint32_t threshold, uint8_t* mask,
+                      int64_t count) {
+  for (int64_t i = 0; i < count; i++) mask[i] = random_bits(seed, position + i) >> 32 >= threshold;
+}
+
+template <class T>
+LZ_HOT void apply_mask(const T* x, const uint8_t* mask, T scale, T* y, int64_t count) {
+  for (int64_t i = 0; i < count; i++) y[i] = x[i] * (mask[i] ? scale : 0);
+}
+
+struct Settings {
+  double ratio;
+  bool is_test;
+
+  explicit Settings(Call call) : ratio(call.real("ratio")), is_test(call.flag("is_test")) {
+    LZ_REQUIRE(ratio >= 0 && ratio < 1, "ratio must be at least 0 and less than 1, got ", ratio);
+  }
+
+  // Makes output 0 from input 0. prepare(begin, end) runs before that part of the mask is read.
+  template <class Prepare>
+  void output_masked(Call call, const char* name, const uint8_t* mask, Prepare prepare) const {
+    const Tensor input = call.input(0);
+    dispatch_real(input, name, [&]<class T>() {
+      if (is_test) return void(call.update(0, 0));
+      const T* x = input.data<T>(name);
+      T* y = call.output<T>(0, input.shape());
+      call.parallel_for(input.size(), kGrain, [&](int64_t begin, int64_t end) {
+        prepare(begin, end);
+        apply_mask(x + begin, mask + begin, T(1 / (1 - ratio)), y + begin, end - begin);
+      });
+    });
+  }
+};
+
+class Dropout : Settings {
+ public:
+  explicit Dropout(Call call) : Settings(call), seed_(is_test ? 0 : call.seed()) {}
+
+  void run(Call call) {
+    const Tensor x = call.input(0);
+    uint8_t* mask = nullptr;
+    if (call.num_outputs() == 2) {
+      mask = reinterpret_cast<uint8_t*>(call.output<bool>(1, x.shape()));
+      if (is_test) std::fill_n(mask, x.size(), 1);
+    } else if (!is_test) {
+      mask = call.scratch<uint8_t>(x.size());
+    }
+    const auto threshold = static_cast<uint32_t>(ratio * 0x1p32);
+    output_masked(call, "x", mask, [&](int64_t begin, int64_t end) {
+      draw_mask(seed_, drawn_ + begin, threshold, mask + begin, end - begin);
+    });
+    drawn_ += x.size();
+  }
+
+ private:
+  uint64_t seed_, drawn_ = 0;
+};
+
+struct DropoutGradient : Settings {
+  using Settings::Settings;
+
+  void run(Call call) const {
+    LZ_REQUIRE(is_test || call.num_inputs() == 2, "it needs Dropout's mask unless is_test is set");
+    const bool* mask =
+        is_test ? nullptr
+                : data_sized<bool>(call.input(1), "mask", call.input(0).size(), "element");
+    output_masked(call, "y_grad", reinterpret_cast<const uint8_t*>(mask), [](int64_t, int64_t) {});
+  }
+};
+
+void choose_gradient(Call call) {
+  const bool is_test = call.flag("is_test");
+  LZ_REQUIRE(is_test || call.num_outputs() == 2, "its gradient needs the mask as a second output");
+  call.add_gradient({"DropoutGrad(y.grad", is_test ? "" : ", mask", ") -> x.grad"});
+}
+
+}  // namespace
+
+LZ_OPERATOR(dropout, "Dropout(x; float ratio=0.5, bool is_test=false) -> y, mask?",
+            "Zeroes each element with probability ratio, and scales the rest by 1 / (1 - ratio). "
+            "With is_test, y is x.",
+            LZ_CLASS(Dropout), .flags = LZ_IN_PLACE, LZ_CHOOSE_GRADIENT(choose_gradient));
+LZ_OPERATOR(dropout_grad,
+            "DropoutGrad(y_grad, mask?; float ratio=0.5, bool is_test=false) -> x_grad",
+            "The gradient of Dropout.", LZ_CLASS(DropoutGradient), .flags = LZ_IN_PLACE);
+
+}  // namespace lz::nn
