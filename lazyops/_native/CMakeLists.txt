@@ -1,1 +1,11 @@
-# Extensions.
+Python_add_library(
+  engine MODULE WITH_SOABI
+  attributes.cc blas.cc blobs.cc blobs_type.cc call.cc convert.cc eager.cc engine.cc host.cc
+  net_call.cc operator.cc program.cc python.cc thread_pool.cc value.cc)
+# As one unit it compiles in a third of the time, and the hot paths inline across files.
+set_target_properties(engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(engine PRIVATE $<$<NOT:$<BOOL:${LAZYOPS_SANITIZE}>>:-O2>)
+target_link_libraries(engine PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS engine LIBRARY DESTINATION lazyops/_native)
+
+include(dl.cmake OPTIONAL)

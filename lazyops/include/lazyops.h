@@ -198,6 +198,10 @@ struct LzHost {
    * it is the input's own memory and costs nothing; elsewhere it is a copy. */
   LzTensor *(*update)(LzCall *call, int32_t output, int32_t input);
 
+  /* As update, but axis 0 becomes `rows` long, and the new rows are to be filled. In place, in an
+   * LZ_ATOMIC operator, it costs in proportion to them, and the input changes with it. */
+  LzTensor *(*resize_rows)(LzCall *call, int32_t output, int32_t input, int64_t rows);
+
   /* Copies bytes into one element of a tensor of strings. Elements start empty. */
   LzStatus (*set_string)(LzCall *call, LzTensor *tensor, int64_t index, const char *data,
                          size_t size);
@@ -286,7 +290,10 @@ enum {
   /* An output may be the very memory of an input with the same dtype and shape. */
   LZ_IN_PLACE = 2,
   /* It may succeed without making every output. Those blobs keep their values. */
-  LZ_MAY_SKIP_OUTPUTS = 4
+  LZ_MAY_SKIP_OUTPUTS = 4,
+  /* It reads its inputs and sets its outputs in one step for other threads in the workspace, whose
+   * small operators wait for it. So it is brief, and calls neither gemm nor check_interrupt. */
+  LZ_ATOMIC = 8
 };
 
 typedef struct LzOperator {

@@ -65,6 +65,9 @@ class Call {
   MutableTensor update(int output, int input) const {
     return MutableTensor(check(host()->update(call_, output, input)));
   }
+  MutableTensor resize_rows(int output, int input, int64_t rows) const {
+    return MutableTensor(check(host()->resize_rows(call_, output, input, rows)));
+  }
   void set_string(MutableTensor tensor, int64_t index, std::string_view value) const {
     check(host()->set_string(call_, tensor.get(), index, value.data(), value.size()));
   }

@@ -1,0 +1,75 @@
+"""The slow paths that the engine leaves to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+_MAX_DIMS = 32
+_DLPACK_CPU = 1
+_NUMBER_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
+
+
+def normalise(value: Any, neighbours: Sequence[object] = ()) -> Array | bytes:
+    """Bytes, a contiguous array of numbers, or an object array of bytes.
+
+    Python floats have no width of their own: they take that of a floating array among
+    `neighbours`, or else become float32.
+    """
+    if isinstance(value, str | bytes | bytearray):
+        return _to_bytes(value)
+    array = _to_array(value, neighbours)
+    if array.ndim > _MAX_DIMS:
+        raise ValueError(f"a tensor has at most {_MAX_DIMS} axes, got {array.ndim}")
+    if array.dtype.kind in "OSUT":
+        strings = np.empty(array.size, object)
+        strings[:] = [_to_bytes(item) for item in array.flat]
+        return strings.reshape(array.shape)
+    if array.dtype.char not in _NUMBER_CODES:
+        raise TypeError(f"dtype {array.dtype} is not supported")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
+
+
+def _to_array(value: Any, neighbours: Sequence[object]) -> Array:
+    if isinstance(value, np.ndarray):
+        if getattr(value, "mask", np.False_).any():
+            raise TypeError("the array has masked elements: fill them first")
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        device_type = int(value.__dlpack_device__()[0])
+        if device_type != _DLPACK_CPU:
+            raise ValueError(f"the tensor is not on the CPU (DLPack device type {device_type})")
+        return np.from_dlpack(value)
+    first = value
+    for _ in range(_MAX_DIMS):
+        first = first[0] if isinstance(first, list | tuple) and first else first
+    if isinstance(first, str | bytes):
+        # NumPy's own string dtypes would drop trailing NULs and turn numbers into text.
+        return np.array(value, object)
+    array = np.asarray(value)
+    if array.dtype == np.float64 and type(first) in (float, int, bool, list, tuple):
+        widths = (other.dtype for other in neighbours if isinstance(other, np.ndarray))
+        return array.astype(next((dtype for dtype in widths if dtype.kind == "f"), np.float32))
+    return array
+
+
+def _to_bytes(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode("utf-8", "surrogateescape")
+    if isinstance(item, bytes | bytearray):
+        return bytes(item)
+    raise TypeError(f"expected numbers or strings, got {type(item).__name__}")
+
+
+def gemm(
+    a: Array, b: Array, c: Array, transpose_a: bool, transpose_b: bool, alpha: float, beta: float
+) -> None:
+    """The host's matrix product where NumPy's BLAS cannot be called directly."""
+    with np.errstate(all="ignore"):
+        product = np.matmul(a.T if transpose_a else a, b.T if transpose_b else b)
+        # As in BLAS, a beta of zero means that c is not read: it may hold anything.
+        c[...] = alpha * product + beta * c if beta else alpha * product

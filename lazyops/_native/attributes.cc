@@ -1,0 +1,147 @@
+#include "attributes.h"
+
+#include <cstring>
+
+#include "convert.h"
+
+namespace engine {
+namespace {
+
+bool is_text(PyObject* object) { return PyUnicode_Check(object) || PyBytes_Check(object); }
+
+// Returns false for an item that is neither a number nor text.
+bool append_item(AttributeValue& value, PyObject* item) {
+  if (PyFloat_Check(item)) {
+    value.float_items.push_back(PyFloat_AS_DOUBLE(item));
+  } else if (PyLong_Check(item)) {
+    int overflow;
+    const long long number = PyLong_AsLongLongAndOverflow(item, &overflow);
+    if (!overflow) value.int_items.push_back(number);
+    value.float_items.push_back(PyLong_AsDouble(item));
+    if (PyErr_Occurred()) throw PythonError();
+  } else if (PyBytes_Check(item)) {
+    value.text_items.emplace_back(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item));
+  } else if (PyUnicode_Check(item)) {
+    append_item(value,
+                Ref::steal(PyUnicode_AsEncodedString(item, "utf-8", "surrogateescape")).get());
+  } else {
+    need_numpy();
+    const Ref items = numpy_items(item);
+    if (!items || PyList_GET_SIZE(items.get()) != 1) return false;
+    PyObject* plain = PyList_GET_ITEM(items.get(), 0);
+    const bool is_usable = PyFloat_Check(plain) || PyLong_Check(plain) || is_text(plain);
+    return is_usable && append_item(value, plain);
+  }
+  return true;
+}
+
+// The items of a list, or null for a single value.
+Ref items_of(PyObject* object) {
+  if (PyFloat_Check(object) || PyLong_Check(object) || is_text(object)) return {};
+  if (!PyList_Check(object) && !PyTuple_Check(object)) {
+    need_numpy();
+    if (const Ref items = numpy_items(object)) return Ref::steal(PyList_AsTuple(items.get()));
+    if (!PySequence_Check(object)) return {};
+  }
+  return Ref::steal(PySequence_Tuple(object));
+}
+
+bool read_items(AttributeValue& value, PyObject* object) {
+  const Ref items = items_of(object);
+  value.count = items ? PyTuple_GET_SIZE(items.get()) : 1;
+  for (int64_t i = 0; i < value.count; i++) {
+    if (!append_item(value, items ? PyTuple_GET_ITEM(items.get(), i) : object)) return false;
+  }
+  for (const std::string& text : value.text_items) {
+    value.string_items.push_back({text.c_str(), text.size()});
+  }
+  const auto if_whole = [&](const auto& list) {
+    return value.count && std::ssize(list) == value.count ? list.data() : nullptr;
+  };
+  value.ints = if_whole(value.int_items);
+  value.floats = if_whole(value.float_items);
+  value.strings = if_whole(value.string_items);
+  return true;
+}
+
+bool has_type(const AttributeValue& value, std::string_view type) {
+  const bool may_be_list = type.ends_with('s') || type == "any";
+  if (value.count != 1 && !may_be_list) return false;
+  if (value.count == 0) return true;
+  if (type == "any") return value.floats || value.strings;
+  if (type.starts_with("float")) return value.floats;
+  return type.starts_with("string") ? value.strings != nullptr : value.ints != nullptr;
+}
+
+const char* describe_type(std::string_view type) {
+  if (type == "int") return "an int of up to 64 bits";
+  if (type == "float") return "a number";
+  if (type == "bool") return "a bool";
+  if (type == "string") return "a string";
+  if (type == "ints") return "a list of ints";
+  if (type == "floats") return "a list of numbers";
+  return type == "strings" ? "a list of strings" : "numbers or strings";
+}
+
+}  // namespace
+
+AttributeSpec::AttributeSpec(PyObject* declared)
+    : name(to_utf8(get_attribute(declared, "name").get())),
+      type(to_utf8(get_attribute(declared, "type").get())),
+      is_required(get_attribute(declared, "required").get() == Py_True) {
+  const Ref given_default = get_attribute(declared, "default");
+  if (given_default.get() != Py_None) default_value = parse(given_default.get());
+}
+
+std::unique_ptr<AttributeValue> AttributeSpec::parse(PyObject* object) const {
+  auto value = std::make_unique<AttributeValue>();
+  try {
+    if (read_items(*value, object) && has_type(*value, type)) return value;
+  } catch (const PythonError&) {
+    throw Failure{"attribute '" + name + "': " + take_error_text()};
+  }
+  throw Failure{"attribute '" + name + "' must be " + describe_type(type) + ", got " +
+                short_repr(object)};
+}
+
+void Attributes::set(std::string_view name, PyObject* object) {
+  for (size_t i = 0; i < specs_->size(); i++) {
+    if ((*specs_)[i].name != name) continue;
+    given_.resize(specs_->size());
+    if (object != Py_None) given_[i] = (*specs_)[i].parse(object);
+    return;
+  }
+  std::string known;
+  for (const AttributeSpec& spec : *specs_) known += (known.empty() ? "" : ", ") + spec.name;
+  throw Failure{"it has no attribute '" + std::string(name) + "' (it has " +
+                (known.empty() ? "none" : known) + ")"};
+}
+
+void Attributes::set_all(PyObject* mapping) {
+  if (mapping == Py_None) return;
+  const Ref items = Ref::steal(PyMapping_Items(mapping));
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(items.get()); i++) {
+    PyObject *name, *object;
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(items.get(), i), "OO", &name, &object)) {
+      throw PythonError();
+    }
+    set(to_utf8(name), object);
+  }
+}
+
+void Attributes::check_complete() const {
+  for (size_t i = 0; i < specs_->size(); i++) {
+    const AttributeSpec& spec = (*specs_)[i];
+    if (spec.is_required && !at(i)) throw Failure{"it needs the attribute '" + spec.name + "'"};
+  }
+}
+
+const LzAttribute* Attributes::find(const char* name) const {
+  for (size_t i = 0; i < specs_->size(); i++) {
+    const char* candidate = (*specs_)[i].name.c_str();
+    if (*candidate == *name && std::strcmp(candidate, name) == 0) return at(i);
+  }
+  return nullptr;
+}
+
+}  // namespace engine

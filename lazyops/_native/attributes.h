@@ -1,0 +1,50 @@
+// Attributes: checked against the signature once, then read by the plugin by name.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "python.h"
+
+namespace engine {
+
+struct AttributeValue : LzAttribute {
+  std::vector<int64_t> int_items;
+  std::vector<double> float_items;
+  std::vector<std::string> text_items;
+  std::vector<LzString> string_items;
+};
+
+struct AttributeSpec {
+  // From a lazyops.binary.signature.Attribute.
+  explicit AttributeSpec(PyObject* declared);
+
+  std::unique_ptr<AttributeValue> parse(PyObject* object) const;
+
+  std::string name, type;
+  bool is_required;
+  std::unique_ptr<AttributeValue> default_value;
+};
+
+class Attributes {
+ public:
+  explicit Attributes(const std::vector<AttributeSpec>& specs) : specs_(&specs) {}
+
+  // None leaves the attribute out.
+  void set(std::string_view name, PyObject* object);
+  // From a mapping, or None.
+  void set_all(PyObject* mapping);
+  void check_complete() const;
+  const LzAttribute* find(const char* name) const;
+
+ private:
+  const LzAttribute* at(size_t index) const {
+    const bool is_given = !given_.empty() && given_[index];
+    return is_given ? given_[index].get() : (*specs_)[index].default_value.get();
+  }
+
+  const std::vector<AttributeSpec>* specs_;
+  std::vector<std::unique_ptr<AttributeValue>> given_;  // Empty until one is.
+};
+
+}  // namespace engine

@@ -1,0 +1,137 @@
+// Blobs as Python sees them. Feeding and fetching both copy.
+#include <cstring>
+
+#include "blobs.h"
+#include "convert.h"
+
+namespace engine {
+namespace {
+
+using BlobsBox = Box<std::shared_ptr<Blobs>>;
+PyTypeObject* blobs_type;
+
+// Runs body(blobs) under their lock, where it must not call Python.
+template <class Body>
+auto locked(PyObject* self, Body body) {
+  Blobs& blobs = *BlobsBox::of(self);
+  const std::lock_guard guard(blobs.lock());
+  return body(blobs);
+}
+
+PyObject* blobs_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  return entry([&] {
+    PyObject* parent;
+    if (!PyArg_ParseTuple(arguments, "O", &parent)) throw PythonError();
+    return BlobsBox::make(type,
+                          std::make_shared<Blobs>(parent == Py_None ? nullptr : blobs_of(parent)));
+  });
+}
+
+PyObject* blobs_fetch(PyObject* self, PyObject* name) {
+  return entry([&] {
+    need_numpy();
+    const std::string_view key = to_utf8(name);
+    const auto finish = [self](Value* used) { locked(self, [&](Blobs&) { let_go(used); }); };
+    const std::unique_ptr<Value, decltype(finish)> value(
+        locked(self,
+               [&](Blobs& blobs) {
+                 const Blob* blob = blobs.find(key);
+                 if (blob && blob->value) blob->value->users++;
+                 return blob ? blob->value : nullptr;
+               }),
+        finish);
+    if (!value) {
+      PyErr_SetObject(PyExc_KeyError, name);
+      throw PythonError();
+    }
+    if (!value->is_plain()) return copy_to_python(*value);
+    void* data;
+    Ref array = empty_array_like(*value, &data);
+    // Under the lock, so that a small operator that works in place is seen whole or not at all.
+    locked(self, [&](Blobs&) { std::memcpy(data, value->data, value->bytes()); });
+    return array;
+  });
+}
+
+PyObject* blobs_feed(PyObject* self, PyObject* arguments) {
+  return entry([&] {
+    PyObject *name, *object;
+    if (!PyArg_UnpackTuple(arguments, "feed", 2, 2, &name, &object)) throw PythonError();
+    need_numpy();
+    const std::string_view key = to_utf8(name);
+    View view;
+    view.open(object);
+    locked(self, [&](Blobs& blobs) {
+      const Blob* blob = blobs.find(key);
+      Value* reusable = blob && view.value.is_plain() ? blob->reusable_value() : nullptr;
+      if (reusable) return reusable->copy_from(view.value);
+      std::unique_ptr<Value> copy = view.value.clone();
+      blobs.declare(key)->assign(std::move(copy));
+    });
+    return Ref::share(Py_None);
+  });
+}
+
+// A method that takes a name, and answers with a bool.
+template <bool (*answer)(Blobs&, std::string_view)>
+PyObject* by_name(PyObject* self, PyObject* name) {
+  return entry([&] {
+    const std::string_view key = to_utf8(name);
+    return Ref::steal(
+        PyBool_FromLong(locked(self, [&](Blobs& blobs) { return answer(blobs, key); })));
+  });
+}
+
+bool declare_blob(Blobs& blobs, std::string_view name) {
+  const bool is_new = !blobs.find(name);
+  blobs.declare(name);
+  return is_new;
+}
+
+bool remove_blob(Blobs& blobs, std::string_view name) { return blobs.remove(name); }
+bool is_declared(Blobs& blobs, std::string_view name) { return blobs.find(name); }
+
+bool has_value(Blobs& blobs, std::string_view name) {
+  const Blob* blob = blobs.find(name);
+  return blob && blob->value;
+}
+
+PyObject* blobs_names(PyObject* self, PyObject* arguments) {
+  return entry([&] {
+    int with_unset, with_inherited;
+    if (!PyArg_ParseTuple(arguments, "pp", &with_unset, &with_inherited)) throw PythonError();
+    const std::vector<std::string> names =
+        locked(self, [&](Blobs& blobs) { return blobs.names(with_unset, with_inherited); });
+    Ref list = Ref::steal(PyList_New(names.size()));
+    for (size_t i = 0; i < names.size(); i++) {
+      PyList_SET_ITEM(list.get(), i, from_utf8(names[i]).release());
+    }
+    return list;
+  });
+}
+
+}  // namespace
+
+const std::shared_ptr<Blobs>& blobs_of(PyObject* object) {
+  if (Py_IS_TYPE(object, blobs_type)) return BlobsBox::of(object);
+  PyErr_Format(PyExc_TypeError, "expected Blobs, got %s", Py_TYPE(object)->tp_name);
+  throw PythonError();
+}
+
+void add_blobs_type(PyObject* module) {
+  static PyMethodDef methods[] = {{"fetch", blobs_fetch, METH_O, nullptr},
+                                  {"feed", blobs_feed, METH_VARARGS, nullptr},
+                                  {"declare", by_name<declare_blob>, METH_O, nullptr},
+                                  {"remove", by_name<remove_blob>, METH_O, nullptr},
+                                  {"is_declared", by_name<is_declared>, METH_O, nullptr},
+                                  {"has_value", by_name<has_value>, METH_O, nullptr},
+                                  {"names", blobs_names, METH_VARARGS, nullptr},
+                                  {}};
+  PyType_Slot slots[] = {slot(Py_tp_new, blobs_new),
+                         slot(Py_tp_dealloc, BlobsBox::dealloc),
+                         slot(Py_tp_methods, methods),
+                         {}};
+  blobs_type = add_type(module, "lazyops._native.engine.Blobs", sizeof(BlobsBox), 0, slots);
+}
+
+}  // namespace engine

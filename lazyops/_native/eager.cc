@@ -1,0 +1,136 @@
+// A call from Python: arrays in, new arrays out.
+#include "convert.h"
+#include "operator.h"
+
+namespace engine {
+namespace {
+
+// A guard against a typing slip that would exhaust memory.
+constexpr int64_t kMostOutputs = 1 << 20;
+
+// An array that stays on the stack while it is short.
+template <class T, size_t kOnStack>
+class ShortArray {
+ public:
+  explicit ShortArray(size_t size) : size_(size) {
+    items_ = static_cast<T*>(size <= kOnStack ? stack_ : ::operator new(size * sizeof(T)));
+    for (size_t i = 0; i < size; i++) new (items_ + i) T;
+  }
+  ShortArray(const ShortArray&) = delete;
+  ~ShortArray() {
+    std::destroy_n(items_, size_);
+    if (size_ > kOnStack) ::operator delete(items_);
+  }
+
+  T& operator[](size_t index) { return items_[index]; }
+  T* data() { return items_; }
+
+ private:
+  alignas(T) char stack_[kOnStack * sizeof(T)];
+  T* items_;
+  size_t size_;
+};
+
+struct Result {
+  Value own;
+  std::unique_ptr<Value> given;
+  Value* made = nullptr;
+};
+
+class EagerCall final : public Call {
+ public:
+  explicit EagerCall(Result* results) : results_(results) {}
+
+  Value* output(int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) override {
+    Result& result = results_[index];
+    result.own.reset(dtype, ndim, shape);
+    return result.made = &result.own;
+  }
+
+  void give_output(int32_t index, std::unique_ptr<Value> value) override {
+    results_[index].made = value.get();
+    results_[index].given = std::move(value);
+  }
+
+ private:
+  Result* results_;
+};
+
+// Sets the attributes, and returns the number of outputs.
+int64_t read_keywords(const Operator& op, PyObject* names, PyObject* const* values,
+                      Attributes& attributes) {
+  int64_t num_outputs = op.outputs.min;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); i++) {
+    const std::string_view name = to_utf8(PyTuple_GET_ITEM(names, i));
+    if (name != "num_outputs") {
+      attributes.set(name, values[i]);
+      continue;
+    }
+    num_outputs = PyIndex_Check(values[i]) ? PyNumber_AsSsize_t(values[i], nullptr) : -1;
+    if (PyErr_Occurred()) take_error_text();
+    if (num_outputs < 0 || num_outputs > kMostOutputs) {
+      throw Failure{"num_outputs must be an int from 0 to " + std::to_string(kMostOutputs) +
+                    ", got " + short_repr(values[i])};
+    }
+  }
+  return num_outputs;
+}
+
+Ref result_to_python(const Operator& op, Result* results, int32_t index) {
+  if (Value* made = results[index].made) return move_to_python(*made);
+  op.check_may_skip(index);
+  return Ref::share(Py_None);
+}
+
+Ref results_to_python(const Operator& op, Result* results, int32_t count) {
+  if (count == 1) return result_to_python(op, results, 0);
+  if (count == 0) return Ref::share(Py_None);
+  Ref tuple = Ref::steal(PyTuple_New(count));
+  for (int32_t i = 0; i < count; i++) {
+    PyTuple_SET_ITEM(tuple.get(), i, result_to_python(op, results, i).release());
+  }
+  return tuple;
+}
+
+}  // namespace
+
+Ref call_eagerly(const Operator& op, PyObject* const* arguments, size_t count,
+                 PyObject* keywords) try {
+  need_numpy();
+  Attributes attributes(op.attribute_specs);
+  const int64_t num_outputs =
+      keywords ? read_keywords(op, keywords, arguments + count, attributes) : op.outputs.min;
+  op.check(count, num_outputs, attributes);
+
+  ShortArray<View, 4> views(count);
+  ShortArray<const LzTensor*, 4> inputs(count);
+  int64_t elements = 0;
+  for (size_t i = 0; i < count; i++) {
+    try {
+      views[i].open(arguments[i], arguments, count);
+    } catch (const PythonError&) {
+      throw Failure{"input " + std::to_string(i) + ": " + take_error_text()};
+    }
+    inputs[i] = &views[i].value;
+    elements += views[i].value.size;
+  }
+
+  ShortArray<Result, 2> results(num_outputs);
+  {
+    EagerCall call(results.data());
+    call.attributes = &attributes;
+    call.num_inputs = count;
+    call.num_outputs = num_outputs;
+    Instance instance;
+    instance.create(op.table, call);
+    call.inputs = inputs.data();
+    call.flags = op.table.flags;
+    call.expect_work_on(elements);
+    call.invoke(op.table.run);
+  }
+  return results_to_python(op, results.data(), num_outputs);
+} catch (const Failure& failure) {
+  throw op.failure_at(failure);
+}
+
+}  // namespace engine

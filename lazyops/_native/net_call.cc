@@ -1,0 +1,176 @@
+#include "net_call.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace engine {
+
+NetCall::NetCall(Blobs& blobs, StepBuffers& buffers)
+    : blobs_(blobs), buffers_(buffers), lock_(blobs.lock()) {
+  inputs = buffers.inputs.data();
+}
+
+// Only after a failure is there a step to clear up.
+NetCall::~NetCall() {
+  if (is_detached_) attach();
+  if (!step_) return;
+  for (StepOutput& slot : step_->outputs) {
+    slot.made = nullptr;
+    slot.fresh.reset();
+  }
+}
+
+void NetCall::run(Step& step) { step.op ? run_operator(step) : run_function(step); }
+
+void NetCall::run_operator(Step& step) {
+  step_ = &step;
+  state = step.instance.state;
+  attributes = &*step.attributes;
+  seed = step.seed;
+  num_inputs = step.inputs.size();
+  num_outputs = step.outputs.size();
+  int64_t elements = 0;
+  const LzTensor** next_input = buffers_.inputs.data();
+  for (const std::shared_ptr<Blob>& blob : step.inputs) {
+    if (!blob->value) [[unlikely]]
+      throw Failure{"its input '" + blob->name + "' has no value"};
+    *next_input++ = blob->value;
+    elements += blob->value->size;
+  }
+  const LzOperator& table = step.op->table;
+  flags = table.flags;
+  expect_work_on(elements);
+
+  invoke(table.run);
+
+  const bool took_long = is_detached_;
+  if (took_long) attach();
+  for (int32_t i = 0; i < num_outputs; i++) {
+    StepOutput& slot = step.outputs[i];
+    if (!std::exchange(slot.made, nullptr)) [[unlikely]]
+      step.op->check_may_skip(i);
+    if (slot.fresh) publish(slot);
+  }
+  if (!named_outputs_.empty()) [[unlikely]] {
+    for (auto& [name, value] : named_outputs_) blobs_.declare(name)->assign(std::move(value));
+    named_outputs_.clear();
+  }
+  step_ = nullptr;
+  if (took_long) take_a_break();
+}
+
+void NetCall::run_function(Step& step) {
+  lock_.unlock();
+  gil.acquire();
+  Ref::steal(surviving_shutdown([&] { return PyObject_CallNoArgs(step.object.get()); }));
+  lock_.lock();
+}
+
+void NetCall::take_a_break() {
+  lock_.unlock();
+  gil.release();
+  blobs_.lock().give_way();
+  check_interrupt();
+  lock_.lock();
+}
+
+void NetCall::use(Value* value) {
+  value->users++;
+  buffers_.in_use.push_back(value);
+}
+
+void NetCall::detach() {
+  if (is_detached_) return;
+  for (int32_t i = 0; i < num_inputs; i++) use(&Value::of(inputs[i]));
+  for (StepOutput& slot : step_->outputs) {
+    if (slot.made && !slot.fresh) use(slot.made);
+  }
+  is_detached_ = true;
+  lock_.unlock();
+  gil.release();
+}
+
+void NetCall::attach() {
+  lock_.lock();
+  is_detached_ = false;
+  for (Value* value : buffers_.in_use) let_go(value);
+  buffers_.in_use.clear();
+}
+
+void NetCall::publish(StepOutput& slot) {
+  Value* old = slot.same_as_input >= 0 ? slot.blob->reusable_value() : nullptr;
+  if (old) slot.spare.reset(std::exchange(slot.blob->value, nullptr));
+  slot.blob->assign(std::move(slot.fresh));
+}
+
+Value* NetCall::output(int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) {
+  StepOutput& slot = step_->outputs[index];
+  if (slot.made) [[unlikely]]
+    throw Failure{"it made output " + std::to_string(index) + " twice"};
+  if (!is_detached_) [[likely]]
+    return slot.made = place_output(slot, dtype, ndim, shape);
+  const std::lock_guard guard(blobs_.lock());
+  slot.made = place_output(slot, dtype, ndim, shape);
+  if (!slot.fresh) use(slot.made);
+  return slot.made;
+}
+
+// Strings are always made afresh, so that no other thread can be reading one that is freed.
+Value* NetCall::place_output(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape) {
+  if (Value::is_plain(dtype) && !slot.is_named_twice) [[likely]] {
+    if (slot.same_as_input >= 0) {
+      Value& input = Value::of(inputs[slot.same_as_input]);
+      if (flags & LZ_IN_PLACE && input.has_layout(dtype, ndim, shape)) {
+        return &input;
+      }
+    } else if (Value* own = slot.blob->reusable_value()) {
+      if (!own->has_layout(dtype, ndim, shape)) own->reset(dtype, ndim, shape);
+      return own;
+    }
+  }
+  std::unique_ptr<Value> fresh = slot.spare ? std::move(slot.spare) : std::make_unique<Value>();
+  fresh->reset(dtype, ndim, shape);
+  slot.fresh = std::move(fresh);
+  return slot.fresh.get();
+}
+
+// Were the value also another input, such as checked indices, that would change under the plugin.
+bool NetCall::is_in_place(const StepOutput& slot, int32_t input_index) const {
+  return slot.blob == step_->inputs[input_index] && !slot.is_named_twice && !slot.made &&
+         std::count(inputs, inputs + num_inputs, inputs[input_index]) == 1;
+}
+
+Value* NetCall::update(int32_t output_index, int32_t input_index) {
+  StepOutput& slot = step_->outputs[output_index];
+  Value& input = Value::of(inputs[input_index]);
+  if (is_in_place(slot, input_index) && !input.holds_strings()) return slot.made = &input;
+  if (!input.is_plain() || slot.same_as_input >= 0) return Call::update(output_index, input_index);
+  Value* made = output(output_index, input.dtype, input.ndim, input.shape);
+  std::memcpy(made->data, input.data, input.bytes());
+  return made;
+}
+
+Value* NetCall::resize_rows(int32_t output_index, int32_t input_index, int64_t rows) {
+  StepOutput& slot = step_->outputs[output_index];
+  Value& input = Value::of(inputs[input_index]);
+  if (is_detached_ || input.users > 1 || !is_in_place(slot, input_index)) {
+    return Call::resize_rows(output_index, input_index, rows);
+  }
+  input.resize_rows(rows);
+  return slot.made = &input;
+}
+
+void NetCall::give_output(int32_t index, std::unique_ptr<Value> value) {
+  StepOutput& slot = step_->outputs[index];
+  slot.made = value.get();
+  slot.fresh = std::move(value);
+}
+
+void NetCall::give_blob(const char* name, std::unique_ptr<Value> value) {
+  named_outputs_.emplace_back(name, std::move(value));
+}
+
+const char* NetCall::input_name(int32_t index) { return step_->inputs[index]->name.c_str(); }
+const char* NetCall::output_name(int32_t index) { return step_->outputs[index].blob->name.c_str(); }
+
+}  // namespace engine

@@ -1,0 +1,75 @@
+// Runs the steps of a net on their blobs. blobs.h explains the locking.
+#pragma once
+
+#include "blobs.h"
+#include "operator.h"
+
+namespace engine {
+
+struct StepOutput {
+  std::shared_ptr<Blob> blob;
+  // What this run made: the blob's own value, or `fresh`, which replaces it if the run succeeds.
+  Value* made = nullptr;
+  std::unique_ptr<Value> fresh;
+  // Where the blob is an input too, its two values take turns.
+  std::unique_ptr<Value> spare;
+  int32_t same_as_input = -1;
+  bool is_named_twice = false;
+};
+
+// A native operator bound to blobs, or else a Python function.
+struct Step {
+  const Operator* op = nullptr;
+  Instance instance;
+  std::vector<std::shared_ptr<Blob>> inputs;
+  std::vector<StepOutput> outputs;
+  std::optional<Attributes> attributes;
+  std::optional<uint64_t> seed;
+  int64_t position = 0;
+  Ref object;  // The operator's Python object, or the function.
+};
+
+// Room for one step's inputs and values in use, kept between runs.
+struct StepBuffers {
+  std::vector<const LzTensor*> inputs;
+  std::vector<Value*> in_use;
+};
+
+// One run of a net. It holds the blobs' lock between steps, and once it has let go of the GIL it
+// takes it back only for Python's sake: with a busy Python thread about, each time costs 5 ms.
+class NetCall final : public Call {
+ public:
+  NetCall(Blobs& blobs, StepBuffers& buffers);
+  ~NetCall();
+
+  void run(Step& step);
+  // Between steps: lets in other threads, signal handlers and `poll`.
+  void take_a_break();
+
+  Value* output(int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) override;
+  Value* update(int32_t output, int32_t input) override;
+  Value* resize_rows(int32_t output, int32_t input, int64_t rows) override;
+  void give_output(int32_t index, std::unique_ptr<Value> value) override;
+  void give_blob(const char* name, std::unique_ptr<Value> value) override;
+  const char* input_name(int32_t index) override;
+  const char* output_name(int32_t index) override;
+  void detach() override;
+
+ private:
+  void run_operator(Step& step);
+  void run_function(Step& step);
+  Value* place_output(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
+  bool is_in_place(const StepOutput& slot, int32_t input_index) const;
+  void use(Value* value);
+  void attach();
+  void publish(StepOutput& slot);
+
+  Blobs& blobs_;
+  StepBuffers& buffers_;
+  std::unique_lock<BlobLock> lock_;
+  Step* step_ = nullptr;
+  bool is_detached_ = false;
+  std::vector<std::pair<std::string, std::unique_ptr<Value>>> named_outputs_;
+};
+
+}  // namespace engine

@@ -1,0 +1,266 @@
+#include "program.h"
+
+#include <algorithm>
+
+#include "convert.h"
+#include "net_call.h"
+
+namespace engine {
+namespace {
+
+// Even the smallest operators take some microseconds in this number, which is worth the GIL.
+constexpr int64_t kManySteps = 512;
+constexpr int64_t kStepsBetweenBreaks = 2048;
+constexpr useconds_t kTurnPollMicroseconds = 200;
+
+// Lets create ask for the names of its blobs.
+class CreateCall final : public Call {
+ public:
+  explicit CreateCall(const Step& step) : step_(step) {
+    attributes = &*step.attributes;
+    seed = step.seed;
+    num_inputs = step.inputs.size();
+    num_outputs = step.outputs.size();
+  }
+
+  const char* input_name(int32_t index) override { return step_.inputs[index]->name.c_str(); }
+  const char* output_name(int32_t index) override {
+    return step_.outputs[index].blob->name.c_str();
+  }
+
+ private:
+  const Step& step_;
+};
+
+class Program {
+ public:
+  Program(std::shared_ptr<Blobs> blobs, PyObject* name, PyObject* steps)
+      : blobs_(std::move(blobs)) {
+    need_numpy();
+    if (name != Py_None) name_ = to_utf8(name);
+    const Ref items = Ref::steal(PySequence_Tuple(steps));
+    steps_.resize(PyTuple_GET_SIZE(items.get()));
+    try {
+      for (size_t i = 0; i < steps_.size(); i++)
+        read_step(PyTuple_GET_ITEM(items.get(), i), steps_[i]);
+      create_instances();
+    } catch (...) {
+      // A net that is refused leaves the workspace as it was.
+      steps_.clear();
+      const std::lock_guard guard(blobs_->lock());
+      for (const std::string& blob : newly_declared_) {
+        if (const Blob* found = blobs_->find(blob); found && !found->value) blobs_->remove(blob);
+      }
+      throw;
+    }
+    newly_declared_ = {};
+  }
+
+  void run(int64_t iterations, PyObject* poll, bool then_reset) {
+    wait_for_turn(poll);
+    const auto finish = [&](Program*) {
+      if (then_reset) destroy_instances();
+      running_thread_ = 0;
+    };
+    const std::unique_ptr<Program, decltype(finish)> turn(this, finish);
+    if (!has_instances_) create_instances();
+    if (!steps_.empty()) run_steps(iterations, poll);
+  }
+
+  int traverse(visitproc visit, void* arg) const {
+    for (const Step& step : steps_) Py_VISIT(step.object.get());
+    return 0;
+  }
+
+ private:
+  void read_step(PyObject* item, Step& step) {
+    if (!PyTuple_Check(item)) {
+      step.object = Ref::share(item);
+      return;
+    }
+    PyObject *op, *inputs, *outputs, *attributes, *seed;
+    long long position;
+    if (!PyArg_ParseTuple(item, "OLOOOO", &op, &position, &inputs, &outputs, &attributes, &seed)) {
+      throw PythonError();
+    }
+    step.op = &operator_of(op);
+    step.object = Ref::share(op);
+    step.position = position;
+    if (seed != Py_None) step.seed = to_integer(seed);
+    step.inputs = bind(inputs);
+    for (std::shared_ptr<Blob>& blob : bind(outputs)) {
+      step.outputs.emplace_back().blob = std::move(blob);
+    }
+    find_shared_blobs(step);
+    try {
+      step.attributes.emplace(step.op->attribute_specs).set_all(attributes);
+      step.op->check(step.inputs.size(), step.outputs.size(), *step.attributes);
+    } catch (const Failure& failure) {
+      throw failure_in(step, failure);
+    }
+    buffers_.inputs.resize(std::max(buffers_.inputs.size(), step.inputs.size() + 1));
+    buffers_.in_use.reserve(step.inputs.size() + step.outputs.size());
+  }
+
+  std::vector<std::shared_ptr<Blob>> bind(PyObject* names) {
+    const Ref items = Ref::steal(PySequence_Fast(names, "blob names must be a sequence"));
+    std::vector<std::shared_ptr<Blob>> bound(PySequence_Fast_GET_SIZE(items.get()));
+    for (size_t i = 0; i < bound.size(); i++) {
+      const std::string_view name = to_utf8(PySequence_Fast_GET_ITEM(items.get(), i));
+      const std::lock_guard guard(blobs_->lock());
+      if (!blobs_->find(name)) newly_declared_.emplace_back(name);
+      bound[i] = blobs_->declare(name);
+    }
+    return bound;
+  }
+
+  static void find_shared_blobs(Step& step) {
+    std::unordered_map<const Blob*, StepOutput*> outputs;
+    for (StepOutput& slot : step.outputs) {
+      const auto [first, is_first] = outputs.try_emplace(slot.blob.get(), &slot);
+      if (!is_first) slot.is_named_twice = first->second->is_named_twice = true;
+    }
+    for (size_t i = 0; i < step.inputs.size(); i++) {
+      const auto found = outputs.find(step.inputs[i].get());
+      if (found != outputs.end()) found->second->same_as_input = i;
+    }
+  }
+
+  Failure failure_in(const Step& step, const Failure& failure) const {
+    if (!name_) return step.op->failure_at(failure);
+    return step.op->failure_at(
+        failure, " (op " + std::to_string(step.position) + " of net '" + *name_ + "')");
+  }
+
+  void create_instances() {
+    destroy_instances();
+    for (Step& step : steps_) {
+      if (!step.op || !step.op->table.create) continue;
+      try {
+        CreateCall call(step);
+        step.instance.create(step.op->table, call);
+      } catch (const Failure& failure) {
+        throw failure_in(step, failure);
+      }
+    }
+    has_instances_ = true;
+  }
+
+  void destroy_instances() {
+    for (Step& step : steps_) step.instance.reset();
+    has_instances_ = false;
+  }
+
+  // The steps have state, so threads take turns. The GIL guards `running_thread_`.
+  void wait_for_turn(PyObject* poll) {
+    const unsigned long thread = PyThread_get_thread_ident();
+    if (running_thread_ == thread) throw Failure{"a net cannot run inside its own run"};
+    if (running_thread_ && running_fork_depth_ != fork_depth()) forget_interrupted_run();
+    for (Call waiting; running_thread_; waiting.gil.acquire()) {
+      waiting.poll = poll;
+      waiting.gil.release();
+      usleep(kTurnPollMicroseconds);
+      waiting.check_interrupt();
+    }
+    running_thread_ = thread;
+    running_fork_depth_ = fork_depth();
+  }
+
+  // Another thread was running the net when this process was forked, and is not here. What it was
+  // changing may be half-changed, so that is left alone, not freed.
+  void forget_interrupted_run() {
+    for (Step& step : steps_) {
+      new (&step.instance) Instance;
+      for (StepOutput& slot : step.outputs) {
+        slot.made = nullptr;
+        static_cast<void>(slot.fresh.release());
+      }
+    }
+    buffers_.in_use.clear();
+    has_instances_ = false;
+    running_thread_ = 0;
+  }
+
+  void run_steps(int64_t iterations, PyObject* poll) {
+    NetCall call(*blobs_, buffers_);
+    call.poll = poll;
+    if (iterations >= kManySteps || iterations * std::ssize(steps_) >= kManySteps) {
+      call.gil.release();
+    }
+    int64_t until_break = kStepsBetweenBreaks;
+    for (int64_t iteration = 0; iteration < iterations; iteration++) {
+      for (Step& step : steps_) {
+        try {
+          call.run(step);
+        } catch (const Failure& failure) {
+          throw failure_in(step, failure);
+        }
+        if (--until_break == 0) [[unlikely]] {
+          call.take_a_break();
+          until_break = kStepsBetweenBreaks;
+        }
+      }
+    }
+  }
+
+  std::shared_ptr<Blobs> blobs_;
+  std::optional<std::string> name_;
+  std::vector<Step> steps_;
+  StepBuffers buffers_;
+  std::vector<std::string> newly_declared_;
+  bool has_instances_ = false;
+  unsigned long running_thread_ = 0;
+  unsigned running_fork_depth_ = 0;
+};
+
+PyObject* program_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
+  return entry([&] {
+    PyObject *blobs, *name, *steps;
+    if (!PyArg_ParseTuple(arguments, "OOO", &blobs, &name, &steps)) throw PythonError();
+    return Box<Program>::make(type, blobs_of(blobs), name, steps);
+  });
+}
+
+PyObject* program_run(PyObject* self, PyObject* arguments) {
+  return entry([&] {
+    long long iterations = 1;
+    PyObject* poll = Py_None;
+    if (!PyArg_ParseTuple(arguments, "|LO", &iterations, &poll)) throw PythonError();
+    if (iterations < 0) {
+      PyErr_Format(PyExc_ValueError, "iterations must not be negative, got %lld", iterations);
+      throw PythonError();
+    }
+    Box<Program>::of(self).run(iterations, poll == Py_None ? nullptr : poll, false);
+    return Ref::share(Py_None);
+  });
+}
+
+PyObject* program_run_once(PyObject* self, PyObject*) {
+  return entry([&] {
+    Box<Program>::of(self).run(1, nullptr, true);
+    return Ref::share(Py_None);
+  });
+}
+
+int program_traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  const Program* program = reinterpret_cast<Box<Program>*>(self)->held;
+  return program ? program->traverse(visit, arg) : 0;
+}
+
+}  // namespace
+
+void add_program_type(PyObject* module) {
+  static PyMethodDef methods[] = {{"run", program_run, METH_VARARGS, nullptr},
+                                  {"run_once", program_run_once, METH_NOARGS, nullptr},
+                                  {}};
+  PyType_Slot slots[] = {slot(Py_tp_new, program_new),
+                         slot(Py_tp_dealloc, Box<Program>::dealloc),
+                         slot(Py_tp_traverse, program_traverse),
+                         slot(Py_tp_methods, methods),
+                         {}};
+  add_type(module, "lazyops._native.engine.Program", sizeof(Box<Program>), Py_TPFLAGS_HAVE_GC,
+           slots);
+}
+
+}  // namespace engine

@@ -1,0 +1,94 @@
+// Values: every LzTensor that a plugin sees is one of these.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "python.h"
+
+namespace engine {
+
+struct Resource;
+
+class Value : public LzTensor {
+ public:
+  Value() : LzTensor{small_, {LZ_DEVICE_CPU, 0}, 0, LZ_UINT8, few_dims_, nullptr, 0} {}
+  Value(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape) : Value() {
+    reset(new_dtype, new_ndim, new_shape);
+  }
+  Value(const Value&) = delete;
+  ~Value() {
+    if (holds_strings()) free_strings();
+    if (allocation_) free(allocation_);
+  }
+
+  static Value& of(const LzTensor* tensor) {
+    return *static_cast<Value*>(const_cast<LzTensor*>(tensor));
+  }
+
+  bool holds_strings() const { return dtype.code >= LZ_CODE_STRING; }
+  bool is_plain() const { return is_plain(dtype); }
+  static bool is_plain(LzDType type) {
+    return type.code < LZ_CODE_STRING && type.code != LZ_CODE_RESOURCE;
+  }
+  size_t bytes() const { return size * (dtype.bits / 8); }
+  std::string describe() const;
+
+  bool has_layout(LzDType other_dtype, int32_t other_ndim, const int64_t* other_shape) const {
+    if (!lz_same_dtype(dtype, other_dtype) || ndim != other_ndim) return false;
+    for (int32_t axis = 0; axis < ndim; axis++) {
+      if (shape[axis] != other_shape[axis]) return false;
+    }
+    return true;
+  }
+
+  // Takes a new layout, in the memory that it has if that suffices. The elements are unspecified,
+  // or empty strings. If it throws, nothing has changed.
+  void reset(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape);
+  // On a new value: views memory that someone else keeps alive, with a shape known to be valid.
+  void borrow(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape, void* memory);
+  // Keeps the rows that both lengths have. Growing by small steps takes amortised constant time.
+  void resize_rows(int64_t rows);
+  void hold(std::shared_ptr<Resource> object);
+  void copy_from(const Value& other);
+  std::unique_ptr<Value> clone() const;
+  void set_string(int64_t index, std::string_view text);
+  // Hands over the block that `data` lies in, for `free`. Null if it has none of its own.
+  void* release_allocation() { return std::exchange(allocation_, nullptr); }
+
+  int64_t size = 1;
+  // The blob that holds it, and the operators and fetches that are using it without the blobs'
+  // lock. Only touched under that lock.
+  int32_t users = 1;
+  std::shared_ptr<Resource> resource;
+
+ private:
+  static constexpr int kFewDims = 4;
+
+  void reserve(size_t needed);
+  void make_room_for_dims(int32_t count);
+  void free_strings();
+
+  // Small tensors lie in the object, so that they cost one allocation or none.
+  alignas(16) char small_[32];
+  int64_t few_dims_[kFewDims];
+  std::unique_ptr<int64_t[]> many_dims_;
+  void* allocation_ = nullptr;
+  size_t capacity_ = sizeof small_;
+};
+
+// A plugin's object, or the saved form of one that no operator has used since it was loaded.
+struct Resource {
+  ~Resource() {
+    if (const LzResourceType* live = type.load()) live->destroy(object);
+  }
+
+  std::string type_name;
+  std::atomic<const LzResourceType*> type{nullptr};  // Set once `object` is.
+  void* object = nullptr;
+  std::unique_ptr<Value> saved_content, saved_tensor;
+  std::mutex restoring;
+};
+
+}  // namespace engine
