@@ -43,7 +43,9 @@ class Blobs:
     def names(self, with_unset: bool, with_inherited: bool, /) -> list[str]: ...
 
 # An operator, its position in the net, inputs, outputs, attributes and random seed.
-_NativeStep = tuple[Operator, int, Sequence[str], Sequence[str], Mapping[str, Any] | None, int | None]
+_NativeStep = tuple[
+    Operator, int, Sequence[str], Sequence[str], Mapping[str, Any] | None, int | None
+]
 
 @final
 class Program:
@@ -55,6 +57,7 @@ class Program:
     def run(self, iterations: int = 1, poll: Callable[[], None] | None = None, /) -> None:
         """`poll` is called about every 50 ms of a long run, and ends it by raising."""
 
+    def is_native(self) -> bool: ...
     def run_once(self) -> None:
         """Run, then destroy the operators' states, so that the next run starts afresh."""
 

@@ -67,6 +67,8 @@ class Program {
     if (!steps_.empty()) run_steps(iterations, poll);
   }
 
+  bool is_native() const { return std::ranges::all_of(steps_, &Step::op); }
+
   int traverse(visitproc visit, void* arg) const {
     for (const Step& step : steps_) Py_VISIT(step.object.get());
     return 0;
@@ -242,6 +244,10 @@ PyObject* program_run_once(PyObject* self, PyObject*) {
   });
 }
 
+PyObject* program_is_native(PyObject* self, PyObject*) {
+  return PyBool_FromLong(Box<Program>::of(self).is_native());
+}
+
 int program_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   const Program* program = reinterpret_cast<Box<Program>*>(self)->held;
@@ -253,6 +259,7 @@ int program_traverse(PyObject* self, visitproc visit, void* arg) {
 void add_program_type(PyObject* module) {
   static PyMethodDef methods[] = {{"run", program_run, METH_VARARGS, nullptr},
                                   {"run_once", program_run_once, METH_NOARGS, nullptr},
+                                  {"is_native", program_is_native, METH_NOARGS, nullptr},
                                   {}};
   PyType_Slot slots[] = {slot(Py_tp_new, program_new),
                          slot(Py_tp_dealloc, Box<Program>::dealloc),

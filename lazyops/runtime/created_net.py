@@ -1,0 +1,128 @@
+"""Binds a net to the operators of a registry and the blobs of a workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lazyops._native import engine
+from lazyops.errors import OpError, UnknownOpError
+from lazyops.formats.messages import DeviceTypeProto
+from lazyops.graph.operators import attributes_for
+from lazyops.runtime.python_step import python_step
+
+if TYPE_CHECKING:
+    from lazyops.runtime.workspace import Workspace
+
+
+class CreatedNet:
+    """A net that is ready to run. Later changes to its Net do not reach it."""
+
+    def __init__(self, name: str, program: engine.Program) -> None:
+        self.name = name
+        self._program = program
+
+    def run(self, iterations: int = 1, poll: Callable[[], None] | None = None) -> None:
+        """`poll` is called about every 50 ms of a long run, and may end it by raising."""
+        self._program.run(iterations, poll)
+
+    def __repr__(self) -> str:
+        return f"<CreatedNet {self.name!r}>"
+
+
+def compile_program(
+    workspace: Workspace,
+    op_defs: Sequence[Any],
+    net_def: Any = None,
+    *,
+    strict: bool = False,
+) -> engine.Program:
+    """`net_def` is None for a lone operator."""
+    keys = [(op_def.type, op_def.engine) for op_def in op_defs]
+    operators = workspace.registry.resolve(dict.fromkeys(keys))
+    # Slicing is the quickest way to read a repeated field.
+    inputs = [op_def.input[:] for op_def in op_defs]
+    outputs = [op_def.output[:] for op_def in op_defs]
+    subject = f"cannot create net {net_def.name!r}" if net_def else f"cannot run {keys[0][0]}"
+    _report_missing(subject, operators, _missing_inputs(workspace.blobs, inputs, outputs))
+
+    net_device = net_def.device_option if net_def and net_def.HasField("device_option") else None
+    named = {key for key, operator in operators.items() if _takes_name(operator)}
+    steps: list[Any] = []
+    python_outputs: list[str] = []
+    for position, op_def in enumerate(op_defs):
+        key = keys[position]
+        operator = operators[key]
+        attributes = seed = None
+        try:
+            device = op_def.device_option if op_def.HasField("device_option") else net_device
+            if device is not None:
+                seed = _seed_on(device)
+            if op_def.arg or key in named:
+                # A gradient operator carries all the attributes of its forward operator.
+                is_strict = strict and not op_def.is_gradient_op
+                attributes = attributes_for(operator, op_def, strict=is_strict)
+        except OpError as error:
+            raise OpError(f"{_place(op_def, position, net_def)}: {error}") from None
+        if type(operator) is engine.Operator:
+            steps.append(
+                (operator, position, inputs[position], outputs[position], attributes, seed)
+            )
+        else:
+            place = _place(op_def, position, net_def)
+            steps.append(python_step(workspace, operator, op_def, attributes or {}, place))
+            python_outputs += outputs[position]
+    program = engine.Program(workspace.blobs, net_def.name if net_def else None, steps)
+    for name in python_outputs:
+        workspace.blobs.declare(name)
+    return program
+
+
+def _place(op_def: Any, position: int, net_def: Any) -> str:
+    return f"{op_def.type} (op {position} of net {net_def.name!r})" if net_def else op_def.type
+
+
+def _takes_name(operator: Any) -> bool:
+    return type(operator) is engine.Operator and any(
+        attribute.name == "name" for attribute in operator.signature.attributes
+    )
+
+
+def _seed_on(device: Any) -> int | None:
+    if device.device_type != DeviceTypeProto.PROTO_CPU:
+        raise OpError(
+            f"it is placed on device type {device.device_type}, and lazyops runs only on the CPU: "
+            "clear its device_option"
+        )
+    return device.random_seed if device.HasField("random_seed") else None
+
+
+def _missing_inputs(
+    blobs: engine.Blobs, inputs: list[list[str]], outputs: list[list[str]]
+) -> list[str]:
+    seen: set[str] = set()
+    missing = []
+    for read, written in zip(inputs, outputs, strict=True):
+        for name in read:
+            if name not in seen:
+                seen.add(name)
+                if not blobs.is_declared(name):
+                    missing.append(name)
+        seen.update(written)
+    return missing
+
+
+def _report_missing(subject: str, operators: Mapping[Any, Any], inputs: list[str]) -> None:
+    unknown = [found for found in operators.values() if isinstance(found, UnknownOpError)]
+    problems = list(dict.fromkeys(map(str, unknown)))
+    if inputs:
+        noun = "input" if len(inputs) == 1 else "inputs"
+        problems.append(f"the workspace lacks the {noun} {', '.join(map(repr, inputs))}")
+    if not problems:
+        return
+    separator = " " if len(problems) == 1 else "\n  "
+    message = separator.join([f"{subject}:", *problems])
+    if not unknown:
+        raise OpError(message)
+    causes = [error.__cause__ for error in unknown if error.__cause__]
+    raise UnknownOpError(message) from (causes[0] if causes else None)

@@ -1,0 +1,119 @@
+"""The Workspace: named blobs, and the place where nets run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from lazyops._native import engine
+from lazyops.errors import OpError
+from lazyops.formats.messages import NetDef
+from lazyops.graph import Net
+from lazyops.registry import Registry, default_registry
+from lazyops.runtime.created_net import CreatedNet, compile_program
+
+_MOST_CACHED_OPERATORS = 256
+_LARGEST_CACHED_OPERATOR = 2048
+
+
+class Workspace(MutableMapping[str, Any]):
+    """A mapping from names to arrays, bytes and resources. Setting and getting both copy.
+
+    A child reads and writes the blobs that its parent has; those that it creates stay its own.
+    """
+
+    def __init__(
+        self, parent: Workspace | None = None, *, registry: Registry | None = None
+    ) -> None:
+        if registry is None:
+            registry = default_registry if parent is None else parent.registry
+        self.registry: Registry = registry
+        self.blobs: engine.Blobs = engine.Blobs(None if parent is None else parent.blobs)
+        self._parent = parent
+        self._idle_programs: dict[bytes, engine.Program] = {}
+        self._generation = -1
+
+    def create_net(self, net: Net | Any) -> CreatedNet:
+        """Load what a Net or NetDef needs and bind it to the blobs, for running many times."""
+        if isinstance(net, Net):
+            net_def, strict = net._proto, net.strict
+        elif isinstance(net, NetDef):
+            net_def, strict = net, False
+        else:
+            raise TypeError(f"expected a Net, got {type(net).__name__}")
+        return CreatedNet(
+            net_def.name, compile_program(self, net_def.op[:], net_def, strict=strict)
+        )
+
+    def run(self, net: Net | Any) -> None:
+        """Run a net once, or a plan."""
+        if isinstance(net, Net | NetDef):
+            self.create_net(net).run()
+        else:
+            from lazyops.runtime.plan_runner import run_plan
+
+            run_plan(self, net)
+
+    def run_operator(self, op_def: Any) -> None:
+        """Run one OperatorDef, from a fresh state."""
+        key = op_def.SerializeToString()
+        idle = self._idle_programs
+        if self._generation != self.registry.generation:
+            self._generation = self.registry.generation
+            idle.clear()
+        # Taken out while it runs, so that threads with the same operator do not wait for each other.
+        program = idle.pop(key, None)
+        if program is not None:
+            program.run_once()
+            idle[key] = program
+            return
+        program = compile_program(self, [op_def])
+        program.run_once()
+        # A child's names can come to mean other blobs, and a Python step may have a state.
+        if self._parent is None and len(key) <= _LARGEST_CACHED_OPERATOR and program.is_native():
+            if len(idle) >= _MOST_CACHED_OPERATORS:
+                idle.clear()
+            idle[key] = program
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return self.blobs.fetch(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        try:
+            self.blobs.feed(name, value)
+        except (TypeError, BufferError) as error:
+            raise TypeError(f"cannot set blob {name!r}: {error}") from None
+        except (ValueError, OpError) as error:
+            raise ValueError(f"cannot set blob {name!r}: {error}") from None
+
+    def __delitem__(self, name: str) -> None:
+        self._idle_programs.clear()
+        if not (isinstance(name, str) and self.blobs.remove(name)):
+            raise KeyError(f"{name} belongs to the parent workspace" if name in self else name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.blobs.has_value(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.blobs.names(False, True))
+
+    def __len__(self) -> int:
+        return len(self.blobs.names(False, True))
+
+    def clear(self) -> None:
+        """Remove every blob but the parent's."""
+        self._idle_programs.clear()
+        for name in self.blobs.names(True, False):
+            self.blobs.remove(name)
+
+    # Comparing arrays gives no single answer, and a workspace is a place more than a value.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a Workspace cannot be pickled or copied: use dict(workspace)")
+
+    def __repr__(self) -> str:
+        return f"<Workspace of {len(self)} blobs>"
