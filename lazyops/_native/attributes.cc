@@ -46,8 +46,9 @@ Ref items_of(PyObject* object) {
   return Ref::steal(PySequence_Tuple(object));
 }
 
-bool read_items(AttributeValue& value, PyObject* object) {
+bool read_items(AttributeValue& value, PyObject* object, bool must_be_list) {
   const Ref items = items_of(object);
+  if (must_be_list && !items) return false;
   value.count = items ? PyTuple_GET_SIZE(items.get()) : 1;
   for (int64_t i = 0; i < value.count; i++) {
     if (!append_item(value, items ? PyTuple_GET_ITEM(items.get(), i) : object)) return false;
@@ -96,7 +97,7 @@ AttributeSpec::AttributeSpec(PyObject* declared)
 std::unique_ptr<AttributeValue> AttributeSpec::parse(PyObject* object) const {
   auto value = std::make_unique<AttributeValue>();
   try {
-    if (read_items(*value, object) && has_type(*value, type)) return value;
+    if (read_items(*value, object, type.ends_with('s')) && has_type(*value, type)) return value;
   } catch (const PythonError&) {
     throw Failure{"attribute '" + name + "': " + take_error_text()};
   }
