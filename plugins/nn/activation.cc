@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "common/vector_math.h"
-#include "nn/loops.h"
+#include "nn/precision.h"
 
 #define LZ_FORMULA   \
   template <class T> \
@@ -95,23 +95,26 @@ LZ_HOT void apply_gradient(Function function, const T* saved, const T* y_grad, T
 template <class Function>
 void forward(Call call, Function function) {
   const Tensor input = call.input(0);
-  dispatch_real(input, "x", [&]<class T>() {
-    const T* x = input.data<T>("x");
-    T* y = call.output<T>(0, input.shape());
-    call.parallel_for(input.size(), kGrain, [&](int64_t begin, int64_t end) {
-      apply(function, x + begin, y + begin, end - begin);
+  dispatch_floating(input, "x", [&]<class Stored, class T>() {
+    const T* x = read_wide<Stored>(call, input, "x");
+    write_wide<Stored>(call, 0, input.shape(), [&](T* y) {
+      call.parallel_for(input.size(), kStreamGrain, [&](int64_t begin, int64_t end) {
+        apply(function, x + begin, y + begin, end - begin);
+      });
     });
   });
 }
 
 template <class Function>
 void backward(Call call, Function function, Tensor saved, const char* name, Tensor gradient) {
-  dispatch_real(saved, name, [&]<class T>() {
-    const T* values = saved.data<T>(name);
-    const T* y_grad = data_sized<T>(gradient, "y_grad", saved.size(), "element");
-    T* x_grad = call.output<T>(0, saved.shape());
-    call.parallel_for(saved.size(), kGrain, [&](int64_t begin, int64_t end) {
-      apply_gradient(function, values + begin, y_grad + begin, x_grad + begin, end - begin);
+  dispatch_floating(saved, name, [&]<class Stored, class T>() {
+    const int64_t count = saved.size();
+    const T* values = read_wide<Stored>(call, saved, name);
+    const T* y_grad = widen(call, data_sized<Stored>(gradient, "y_grad", count, "element"), count);
+    write_wide<Stored>(call, 0, saved.shape(), [&](T* x_grad) {
+      call.parallel_for(count, kStreamGrain, [&](int64_t begin, int64_t end) {
+        apply_gradient(function, values + begin, y_grad + begin, x_grad + begin, end - begin);
+      });
     });
   });
 }

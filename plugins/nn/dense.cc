@@ -1,8 +1,17 @@
 // Fully connected layers.
-#include "nn/loops.h"
+#include "nn/precision.h"
 #include "nn/product.h"
 
 namespace lz::nn {
+namespace {
+
+template <class T>
+LZ_HOT void sum_columns(const T* matrix, int64_t rows, int64_t columns, T* __restrict sums) {
+  std::fill_n(sums, columns, T{0});
+  for (int64_t row = 0; row < rows; row++, matrix += columns) {
+    for (int64_t j = 0; j < columns; j++) sums[j] += matrix[j];
+  }
+}
 
 // `Transposed` says that w is stored as (inputs, outputs).
 template <bool Transposed>
@@ -39,16 +48,20 @@ struct Dense : DenseLayer<Transposed> {
     const auto sizes = this->measure(x, w);
     Shape shape(x.shape().first(sizes.axis));
     shape.push_back(sizes.outputs);
-    dispatch_real(x, "x", [&]<class T>() {
-      const T* bias = data_sized<T>(call.input(2), "b", sizes.outputs, "output");
-      multiply(call, Product<T>{.m = sizes.rows,
-                                .n = sizes.outputs,
-                                .k = sizes.inputs,
-                                .a = x.data<T>("x"),
-                                .b = w.data<T>("w"),
-                                .transpose_b = !Transposed,
-                                .c = call.output<T>(0, shape),
-                                .column_bias = bias});
+    dispatch_floating(x, "x", [&]<class Stored, class T>() {
+      const T *input = read_wide<Stored>(call, x, "x"), *weights = read_wide<Stored>(call, w, "w");
+      const T* bias = widen(call, data_sized<Stored>(call.input(2), "b", sizes.outputs, "output"),
+                            sizes.outputs);
+      write_wide<Stored>(call, 0, shape, [&](T* y) {
+        multiply(call, Product<T>{.m = sizes.rows,
+                                  .n = sizes.outputs,
+                                  .k = sizes.inputs,
+                                  .a = input,
+                                  .b = weights,
+                                  .transpose_b = !Transposed,
+                                  .c = y,
+                                  .column_bias = bias});
+      });
     });
   }
 };
@@ -64,29 +77,35 @@ struct DenseGradient : DenseLayer<Transposed> {
     int64_t count;
     LZ_REQUIRE(!__builtin_mul_overflow(rows, outputs, &count) && y_grad.size() == count,
                "y_grad must have ", rows, " rows of ", outputs, ", got shape ", y_grad.shape());
-    dispatch_real(x, "x", [&]<class T>() {
-      const T *input = x.data<T>("x"), *weights = w.data<T>("w"), *dy = y_grad.data<T>("y_grad");
-      multiply(call, Product<T>{.m = Transposed ? inputs : outputs,
-                                .n = Transposed ? outputs : inputs,
-                                .k = rows,
-                                .a = Transposed ? input : dy,
-                                .transpose_a = true,
-                                .b = Transposed ? dy : input,
-                                .c = call.output<T>(0, w.shape())});
-      T* b_grad = call.output<T>(1, Shape{outputs});
-      std::fill_n(b_grad, outputs, T{0});
-      add_column_sums(dy, rows, outputs, b_grad);
+    dispatch_floating(x, "x", [&]<class Stored, class T>() {
+      const T *input = read_wide<Stored>(call, x, "x"), *weights = read_wide<Stored>(call, w, "w");
+      const T* dy = read_wide<Stored>(call, y_grad, "y_grad");
+      write_wide<Stored>(call, 0, w.shape(), [&](T* w_grad) {
+        multiply(call, Product<T>{.m = Transposed ? inputs : outputs,
+                                  .n = Transposed ? outputs : inputs,
+                                  .k = rows,
+                                  .a = Transposed ? input : dy,
+                                  .transpose_a = true,
+                                  .b = Transposed ? dy : input,
+                                  .c = w_grad});
+      });
+      write_wide<Stored>(call, 1, Shape{outputs},
+                         [&](T* b_grad) { sum_columns(dy, rows, outputs, b_grad); });
       if (call.num_outputs() < 3) return;
-      multiply(call, Product<T>{.m = rows,
-                                .n = inputs,
-                                .k = outputs,
-                                .a = dy,
-                                .b = weights,
-                                .transpose_b = Transposed,
-                                .c = call.output<T>(2, x.shape())});
+      write_wide<Stored>(call, 2, x.shape(), [&](T* x_grad) {
+        multiply(call, Product<T>{.m = rows,
+                                  .n = inputs,
+                                  .k = outputs,
+                                  .a = dy,
+                                  .b = weights,
+                                  .transpose_b = Transposed,
+                                  .c = x_grad});
+      });
     });
   }
 };
+
+}  // namespace
 
 #define AXES "; int axis=1, int axis_w=1"
 

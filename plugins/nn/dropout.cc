@@ -1,17 +1,9 @@
 // Dropout.
+#include "common/random.h"
 #include "nn/loops.h"
 
 namespace lz::nn {
 namespace {
-
-// Output `position` of the SplitMix64 generator. Any thread can compute any of them, so the mask
-// does not depend on the number of threads.
-inline uint64_t random_bits(uint64_t seed, uint64_t position) {
-  uint64_t bits = seed + (position + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
 
 // Masks are handled as bytes: one that a user made may hold values other than 0 and 1.
 LZ_HOT void draw_mask(uint64_t seed, uint64_t position, uint32_t threshold, uint8_t* mask,
@@ -40,7 +32,7 @@ struct Settings {
       if (is_test) return void(call.update(0, 0));
       const T* x = input.data<T>(name);
       T* y = call.output<T>(0, input.shape());
-      call.parallel_for(input.size(), kGrain, [&](int64_t begin, int64_t end) {
+      call.parallel_for(input.size(), kStreamGrain / 4, [&](int64_t begin, int64_t end) {
         prepare(begin, end);
         apply_mask(x + begin, mask + begin, T(1 / (1 - ratio)), y + begin, end - begin);
       });

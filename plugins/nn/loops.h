@@ -5,19 +5,14 @@
 #include <limits>
 
 #include "common/operator.h"
+#include "common/walk.h"
 
 namespace lz::nn {
-
-// Fewer elements than this are not worth handing to another thread.
-constexpr int64_t kGrain = 1 << 15;
 
 // For a divisor above zero.
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {
   return value / divisor + (value % divisor > 0);
 }
-
-// The grain for items of `size` elements each.
-constexpr int64_t grain_for(int64_t size) { return divide_up(kGrain, std::max<int64_t>(size, 1)); }
 
 template <class Body>
 void dispatch_real(Tensor tensor, const char* name, Body&& body) {
@@ -62,15 +57,6 @@ template <class Term>
 #pragma GCC unroll 1
   for (; i < count; i++) rest += term(i);
   return total + rest;
-}
-
-// sums[j] += the sum over the rows of matrix[row][j]
-template <class T>
-LZ_HOT void add_column_sums(const T* matrix, int64_t rows, int64_t columns, T* __restrict sums) {
-  if (columns == 0) return;
-  for (int64_t row = 0; row < rows; row++, matrix += columns) {
-    for (int64_t j = 0; j < columns; j++) sums[j] += matrix[j];
-  }
 }
 
 }  // namespace lz::nn

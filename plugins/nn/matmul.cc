@@ -3,6 +3,7 @@
 #include "nn/product.h"
 
 namespace lz::nn {
+namespace {
 
 struct Transposes {
   bool a, b;
@@ -79,13 +80,6 @@ void choose_matmul_gradient(Call call) {
   add_operand_gradient(call, true, false);
   add_operand_gradient(call, false, false);
 }
-
-LZ_OPERATOR(mat_mul,
-            "MatMul(a, b, like?; bool trans_a=false, bool trans_b=false, int axis_a=1, "
-            "int axis_b=1) -> y",
-            "The product of a and b, each flattened to a matrix at its axis and then perhaps "
-            "transposed. y takes the shape of like, if that is given.",
-            LZ_CLASS(MatMul), LZ_CHOOSE_GRADIENT(choose_matmul_gradient));
 
 // How two stacks of matrices pair up. A vector is one row of a, or one column of b.
 struct Stacks {
@@ -202,6 +196,15 @@ void choose_batch_gradient(Call call) {
   add_operand_gradient(call, true, true);
   add_operand_gradient(call, false, true);
 }
+
+}  // namespace
+
+LZ_OPERATOR(mat_mul,
+            "MatMul(a, b, like?; bool trans_a=false, bool trans_b=false, int axis_a=1, "
+            "int axis_b=1) -> y",
+            "The product of a and b, each flattened to a matrix at its axis and then perhaps "
+            "transposed. y takes the shape of like, if that is given.",
+            LZ_CLASS(MatMul), LZ_CHOOSE_GRADIENT(choose_matmul_gradient));
 
 #define BATCH_ATTRIBUTES "; bool trans_a=false, bool trans_b=false, bool broadcast=false"
 

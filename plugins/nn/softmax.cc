@@ -18,7 +18,7 @@ struct Rows {
   template <class Body>
   void share(Call call, Body body) const {
     if (width == 0) return;
-    call.parallel_for(count, grain_for(4 * width),
+    call.parallel_for(count, grain_for(width) / 4 + 1,
                       [&](int64_t begin, int64_t end) { body(begin * width, end - begin); });
   }
 };

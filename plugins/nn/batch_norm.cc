@@ -1,0 +1,306 @@
+// Batch normalisation.
+//
+// Outputs may be the memory of inputs, so the values for each channel are first gathered in
+// scratch memory, and written out last.
+#include <cmath>
+
+#include "nn/layout.h"
+
+namespace lz::nn {
+namespace {
+
+// A tensor in either order, as (outer, channels, inner). The loops over it take a `formula`:
+// formula(channel) is a function of an element's index.
+struct Channels {
+  int64_t outer, count, inner;
+
+  Channels(const Layout& layout, Tensor x) {
+    require_channels(x);
+    outer = x.dim(0), count = layout.channels(x.shape()), inner = layout.plane_size(x.shape());
+    if (layout.channels_last()) outer *= std::exchange(inner, 1);
+  }
+
+  int64_t samples() const { return outer * inner; }
+  bool is_empty() const { return count == 0 || samples() == 0; }
+};
+
+template <class T, class Formula>
+LZ_HOT void map_planes(Channels channels, int64_t begin, int64_t end, Formula formula, T* result) {
+  for (int64_t plane = begin, channel = begin % channels.count; plane < end; plane++) {
+    const auto element = formula(channel);
+    for (int64_t i = plane * channels.inner; i < (plane + 1) * channels.inner; i++) {
+      result[i] = element(i);
+    }
+    if (++channel == channels.count) channel = 0;
+  }
+}
+
+template <class T, class Formula>
+LZ_HOT void map_rows(int64_t width, int64_t begin, int64_t end, Formula formula, T* result) {
+  for (int64_t row = begin * width; row < end * width; row += width) {
+    for (int64_t c = 0; c < width; c++) result[row + c] = formula(c)(row + c);
+  }
+}
+
+template <class T, class Formula>
+void map_elements(Call call, Channels channels, T* result, Formula formula) {
+  if (channels.is_empty()) return;
+  if (channels.inner == 1) {
+    return call.parallel_for(
+        channels.outer, grain_for(channels.count),
+        [&](int64_t begin, int64_t end) { map_rows(channels.count, begin, end, formula, result); });
+  }
+  call.parallel_for(
+      channels.outer * channels.count, grain_for(channels.inner),
+      [&](int64_t begin, int64_t end) { map_planes(channels, begin, end, formula, result); });
+}
+
+template <class Formula>
+LZ_HOT void add_channels(Channels channels, int64_t begin, int64_t end, Formula formula,
+                         double* __restrict sums) {
+  for (int64_t outer = 0; outer < channels.outer; outer++) {
+    const int64_t first_plane = outer * channels.count;
+    if (channels.inner == 1) {
+      for (int64_t c = begin; c < end; c++) sums[c] += formula(c)(first_plane + c);
+      continue;
+    }
+    for (int64_t c = begin; c < end; c++) {
+      const auto element = formula(c);
+      const int64_t first = (first_plane + c) * channels.inner;
+      sums[c] += sum_of(channels.inner, [&](int64_t i) { return element(first + i); });
+    }
+  }
+}
+
+// The sum for each channel, in scratch memory.
+template <class Formula>
+double* sum_elements(Call call, Channels channels, Formula formula) {
+  double* sums = call.scratch<double>(channels.count);
+  std::fill_n(sums, channels.count, 0.0);
+  if (channels.is_empty()) return sums;
+  // Threads must not take turns at the cache lines of one row.
+  const int64_t grain =
+      std::max<int64_t>(grain_for(channels.samples()), channels.inner == 1 ? 32 : 1);
+  call.parallel_for(channels.count, grain, [&](int64_t begin, int64_t end) {
+    add_channels(channels, begin, end, formula, sums);
+  });
+  return sums;
+}
+
+// Reads and writes the tensors that hold one value for each channel.
+template <class T>
+struct PerChannel {
+  Call call;
+  int64_t count;
+
+  T* copy(int input, const char* name) const {
+    const T* values = data_sized<T>(call.input(input), name, count, "channel");
+    T* copied = call.scratch<T>(count);
+    std::copy_n(values, count, copied);
+    return copied;
+  }
+
+  void output(int index, const T* values) const {
+    std::copy_n(values, count, call.output<T>(index, Shape{count}));
+  }
+};
+
+class Settings {
+ public:
+  explicit Settings(Call call)
+      : layout_(call),
+        is_test_(call.flag("is_test")),
+        epsilon_(call.real("epsilon")),
+        momentum_(call.real("momentum")),
+        num_batches_(call.integer("num_batches")) {
+    LZ_REQUIRE(epsilon_ > 0, "epsilon must be above 0, got ", epsilon_);
+    LZ_REQUIRE(momentum_ >= 0 && momentum_ <= 1, "momentum must be from 0 to 1, got ", momentum_);
+    LZ_REQUIRE(num_batches_ >= 1, "num_batches must be 1 or more, got ", num_batches_);
+    LZ_REQUIRE(!has_sums() || call.num_inputs() == 7, "num_batches=", num_batches_,
+               " needs 7 inputs: the last two are sums over all the batches");
+    LZ_REQUIRE(has_sums() || call.num_inputs() == 5 || num_batches_ > 1,
+               "it takes 5 inputs unless num_batches is above 1, got ", call.num_inputs());
+  }
+
+ protected:
+  bool has_sums() const { return num_batches_ > 1 && !is_test_; }
+
+  template <class T>
+  T inverse_deviation(T variance) const {
+    return 1 / std::sqrt(variance + T(epsilon_));
+  }
+
+  Layout layout_;
+  bool is_test_;
+  double epsilon_, momentum_;
+  int64_t num_batches_;
+};
+
+class BatchNorm : Settings {
+ public:
+  explicit BatchNorm(Call call) : Settings(call) {
+    LZ_REQUIRE(call.num_outputs() == (is_test_ ? 1 : 5),
+               "it has 1 output with is_test=1, and 5 in training; got ", call.num_outputs());
+  }
+
+  void run(Call call) const {
+    dispatch_real(call.input(0), "x", [&]<class T>() { run_as<T>(call); });
+  }
+
+ private:
+  template <class T>
+  void run_as(Call call) const {
+    const Tensor input = call.input(0);
+    const Channels channels(layout_, input);
+    const PerChannel<T> per_channel{call, channels.count};
+    const T* x = input.data<T>("x");
+    T *gain = per_channel.copy(1, "scale"), *bias = per_channel.copy(2, "bias");
+    T *running_mean = per_channel.copy(3, "mean"), *running_var = per_channel.copy(4, "var");
+
+    T *mean = running_mean, *inverse = call.scratch<T>(channels.count);
+    if (is_test_) {
+      for (int64_t c = 0; c < channels.count; c++) inverse[c] = inverse_deviation(running_var[c]);
+    } else {
+      const double samples = static_cast<double>(channels.samples()) * num_batches_;
+      const auto [batch_mean, variance] = moments(call, channels, x, samples);
+      mean = batch_mean;
+      const double unbias = samples > 1 ? samples / (samples - 1) : 1;
+      for (int64_t c = 0; c < channels.count; c++) {
+        if (samples == 0) {
+          mean[c] = inverse[c] = 0;
+          continue;
+        }
+        inverse[c] = inverse_deviation(variance[c]);
+        running_mean[c] = T(momentum_ * running_mean[c] + (1 - momentum_) * mean[c]);
+        running_var[c] = T(momentum_ * running_var[c] + (1 - momentum_) * unbias * variance[c]);
+      }
+    }
+
+    for (int64_t c = 0; c < channels.count; c++) gain[c] *= inverse[c];
+    map_elements(call, channels, call.output<T>(0, input.shape()), [=](int64_t c) {
+      return [x, centre = mean[c], factor = gain[c], shift = bias[c]](int64_t i) {
+        return (x[i] - centre) * factor + shift;
+      };
+    });
+    if (is_test_) return;
+    int index = 1;
+    for (const T* values : {running_mean, running_var, mean, inverse}) {
+      per_channel.output(index++, values);
+    }
+  }
+
+  // The mean and variance of each channel.
+  template <class T>
+  std::pair<T*, T*> moments(Call call, Channels channels, const T* x, double samples) const {
+    if (has_sums()) {
+      const PerChannel<T> per_channel{call, channels.count};
+      T *mean = per_channel.copy(5, "sum"), *variance = per_channel.copy(6, "sum_of_squares");
+      for (int64_t c = 0; c < channels.count; c++) {
+        const double average = mean[c] / samples;
+        mean[c] = T(average);
+        variance[c] = T(variance[c] / samples - average * average);
+      }
+      return {mean, variance};
+    }
+    T *mean = call.scratch<T>(channels.count), *variance = call.scratch<T>(channels.count);
+    const double* sums =
+        sum_elements(call, channels, [=](int64_t) { return [x](int64_t i) { return x[i]; }; });
+    for (int64_t c = 0; c < channels.count; c++) mean[c] = T(sums[c] / samples);
+    // A second pass, since the sum of squares alone cancels badly under a large mean.
+    const double* squares = sum_elements(call, channels, [=](int64_t c) {
+      return [x, centre = mean[c]](int64_t i) { return (x[i] - centre) * (x[i] - centre); };
+    });
+    for (int64_t c = 0; c < channels.count; c++) variance[c] = T(squares[c] / samples);
+    return {mean, variance};
+  }
+};
+
+class BatchNormGradient : Settings {
+ public:
+  using Settings::Settings;
+
+  void run(Call call) const {
+    dispatch_real(call.input(0), "x", [&]<class T>() { run_as<T>(call); });
+  }
+
+ private:
+  template <class T>
+  void run_as(Call call) const {
+    const Tensor input = call.input(0);
+    const Channels channels(layout_, input);
+    const int64_t count = channels.count;
+    const PerChannel<T> per_channel{call, count};
+    const T *x = input.data<T>("x"), *dy = data_shaped<T>(call.input(2), "y_grad", input.shape());
+    T *gain = per_channel.copy(1, "scale"), *mean = per_channel.copy(3, "mean");
+    T* inverse = per_channel.copy(4, "inv_std");
+    if (is_test_) {
+      for (int64_t c = 0; c < count; c++) inverse[c] = inverse_deviation(inverse[c]);
+    }
+
+    T *scale_grad, *bias_grad;
+    if (has_sums()) {
+      scale_grad = per_channel.copy(5, "scale_grad_sum");
+      bias_grad = per_channel.copy(6, "bias_grad_sum");
+      const T share = channels.is_empty() ? 0 : T(1) / T(num_batches_);
+      for (int64_t c = 0; c < count; c++) scale_grad[c] *= share, bias_grad[c] *= share;
+    } else {
+      const double* sums =
+          sum_elements(call, channels, [=](int64_t) { return [dy](int64_t i) { return dy[i]; }; });
+      const double* products = sum_elements(call, channels, [=](int64_t c) {
+        return [x, dy, centre = mean[c]](int64_t i) { return dy[i] * (x[i] - centre); };
+      });
+      scale_grad = call.scratch<T>(count), bias_grad = call.scratch<T>(count);
+      for (int64_t c = 0; c < count; c++) {
+        scale_grad[c] = T(products[c] * inverse[c]);
+        bias_grad[c] = T(sums[c]);
+      }
+    }
+
+    // In training, x also moves the mean and the deviation that it is normalised by.
+    const T weight = is_test_ || channels.is_empty() ? 0 : T(1) / T(channels.samples());
+    T *slope = call.scratch<T>(count), *offset = call.scratch<T>(count);
+    for (int64_t c = 0; c < count; c++) {
+      gain[c] *= inverse[c];
+      slope[c] = weight * scale_grad[c] * inverse[c];
+      offset[c] = weight * bias_grad[c];
+    }
+    map_elements(call, channels, call.output<T>(0, input.shape()), [=](int64_t c) {
+      return [x, dy, centre = mean[c], a = gain[c], b = slope[c], d = offset[c]](int64_t i) {
+        return a * (dy[i] - b * (x[i] - centre) - d);
+      };
+    });
+    per_channel.output(1, scale_grad);
+    per_channel.output(2, bias_grad);
+  }
+};
+
+void choose_gradient(Call call) {
+  const bool is_test = call.flag("is_test");
+  LZ_REQUIRE(is_test || call.num_outputs() == 5, "in training, its gradient needs all 5 outputs");
+  call.add_gradient({"SpatialBNGradient(x, scale, y.grad, ",
+                     is_test ? "mean, var" : "batch_mean, batch_inv_std",
+                     !is_test && call.integer("num_batches") > 1 ? ", scale.grad, bias.grad" : "",
+                     ") -> x.grad, scale.grad, bias.grad"});
+}
+
+}  // namespace
+
+#define NORM_ATTRIBUTES                                                \
+  "; bool is_test=false, float epsilon=1e-5, float momentum=0.9, int " \
+  "num_batches=1, " LZ_ORDER_ATTRIBUTE
+
+LZ_OPERATOR(
+    spatial_bn,
+    "SpatialBN(x, scale, bias, mean, var, sum?, sum_of_squares?" NORM_ATTRIBUTES
+    ") -> y, new_mean?, new_var?, batch_mean?, batch_inv_std?",
+    "Normalises each channel, then applies scale and bias. With is_test it uses mean and "
+    "var. Otherwise it uses the batch's statistics, or those from the sums over num_batches "
+    "batches, and makes all five outputs.",
+    LZ_CLASS(BatchNorm), .flags = LZ_IN_PLACE, LZ_CHOOSE_GRADIENT(choose_gradient));
+LZ_OPERATOR(spatial_bn_gradient,
+            "SpatialBNGradient(x, scale, y_grad, mean, inv_std, scale_grad_sum?, "
+            "bias_grad_sum?" NORM_ATTRIBUTES ") -> x_grad, scale_grad, bias_grad",
+            "The gradient of SpatialBN. With is_test, the fifth input is the variance.",
+            LZ_CLASS(BatchNormGradient), .flags = LZ_IN_PLACE);
+
+}  // namespace lz::nn
