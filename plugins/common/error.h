@@ -89,6 +89,17 @@ T* check(T* result) {
   return result;
 }
 
+// Runs `body`, and puts `context` before the message of an error that it raises itself.
+template <class Body>
+auto explaining(std::initializer_list<Part> context, Body body) {
+  try {
+    return body();
+  } catch (Error& error) {
+    if (!error.message.empty()) error.message.insert(0, join(context));
+    throw;
+  }
+}
+
 }  // namespace lz
 
 // The parts are text, numbers, dtypes, shapes ("[2, 3]") and tensors ("float32 [2, 3]").
