@@ -1,0 +1,93 @@
+#include "gloo/algorithms.h"
+
+#include "gloo/arithmetic.h"
+
+namespace lz::collective {
+namespace {
+
+// Up to here one message costs less than two of half the size.
+constexpr size_t kLargestForPlainRing = 64 << 10;
+// Gloo counts bytes in an int.
+constexpr int64_t kLargestPiece = 1 << 30;
+
+// Calls body(start, length) on equal pieces of at most `largest`.
+template <class Body>
+void in_pieces(int64_t count, int64_t largest, Body body) {
+  const int64_t pieces = (count + largest - 1) / largest;
+  for (int64_t start = 0; start < count;) {
+    const int64_t length = std::min((count + pieces - 1) / pieces, count - start);
+    body(start, static_cast<int>(length));
+    start += length;
+  }
+}
+
+}  // namespace
+
+Algorithms::Algorithms(std::shared_ptr<Mesh> mesh)
+    : mesh_(std::move(mesh)), first_free_slot_(mesh_->nextSlot()) {}
+
+template <class Algorithm, class... Arguments>
+void Algorithms::run_once(const Arguments&... arguments) {
+  mesh_->reuse_slots_from(first_free_slot_);
+  Algorithm(mesh_, arguments...).run();
+}
+
+template <class Word>
+void Algorithms::allreduce_words(Word* data, int64_t count, const Sum<Word>& sum) {
+  // The chunked ring sends the fewest bytes at any size of world. Each rank starts by sending one
+  // size-th of the piece.
+  const int64_t window = mesh_->window() / sizeof(Word);
+  const int64_t piece = std::min<int64_t>(window * mesh_->size, kLargestPiece / sizeof(Word));
+  auto& ring = std::get<std::unique_ptr<ChunkedRing<Word>>>(chunked_rings_);
+  for (; count >= piece; data += piece, count -= piece) {
+    if (!ring) {
+      mesh_->reuse_slots_from(first_free_slot_);
+      ring = std::make_unique<ChunkedRing<Word>>(mesh_, piece);
+      first_free_slot_ = mesh_->nextSlot();
+    }
+    ring->run_on(data, &sum);
+  }
+  in_pieces(count, window, [&](int64_t start, int length) {
+    // On the plain ring each rank adds in another order, so more than two would round differently.
+    if (mesh_->size == 2 && length * sizeof(Word) <= kLargestForPlainRing) {
+      run_once<Ring<Word>>(data + start, length, &sum);
+    } else {
+      run_once<HalvingDoubling<Word>>(data + start, length, &sum);
+    }
+  });
+}
+
+void Algorithms::allreduce(LzDType dtype, char* data, int64_t count) {
+  if (mesh_->size == 1) return;
+  with_adder(dtype, [&]<class Word>(Adder<Word> add) {
+    allreduce_words(reinterpret_cast<Word*>(data), count, Sum<Word>(gloo::SUM, add));
+  });
+}
+
+void Algorithms::broadcast(char* data, int64_t bytes, int root) {
+  if (mesh_->size == 1) return;
+  in_pieces(bytes, mesh_->window(), [&](int64_t start, int length) {
+    run_once<gloo::BroadcastOneToAll<char>>(std::vector{data + start}, length, root);
+  });
+}
+
+void Algorithms::allgather(const char* data, int64_t bytes, char* gathered, int64_t stride) {
+  const int ranks = mesh_->size;
+  if (ranks == 1) {
+    std::memcpy(gathered, data, bytes);
+    return;
+  }
+  in_pieces(bytes, std::min(mesh_->window(), kLargestPiece / ranks),
+            [&](int64_t start, int length) {
+              // Gloo lays the ranks' pieces side by side, which may not be their final place.
+              const bool direct = length == stride;
+              if (!direct && std::ssize(staging_) < length * ranks) staging_.resize(length * ranks);
+              run_once<gloo::AllgatherRing<char>>(std::vector{data + start},
+                                                  direct ? gathered : staging_.data(), length);
+              for (int rank = 0; rank < ranks && !direct; rank++) {
+                std::memcpy(gathered + rank * stride + start, &staging_[rank * length], length);
+              }
+            });
+}
+
+}  // namespace lz::collective
