@@ -1,0 +1,1 @@
+install(FILES python.py python.provides DESTINATION lazyops/plugins)
