@@ -1,0 +1,230 @@
+"""`workspace.C`: workspaces as objects, and the flags of Caffe2's extension module."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from google.protobuf.message import Message
+
+import lazyops.runtime
+from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, TensorProto
+from lazyops.graph import BlobReference, Net, make_operator
+from lazyops.runtime import CreatedNet
+
+has_gpu_support = has_cuda_support = has_hip_support = False
+has_mkldnn = use_mkldnn = has_fbgemm = is_asan = False
+
+
+def registered_dbs() -> list[str]:
+    return ["MiniDB", "minidb"]
+
+
+def as_net(net: Any) -> Net | NetDef:
+    """A net from any of the forms that Caffe2 takes: bytes, or anything with a `Proto()`."""
+    if isinstance(net, Net | NetDef):
+        return net
+    if isinstance(net, bytes):
+        return NetDef.FromString(net)
+    if hasattr(net, "Proto") and isinstance(proto := net.Proto(), NetDef):
+        return proto
+    raise TypeError(f"expected a Net, a NetDef or the bytes of one, got {type(net).__name__}")
+
+
+def as_net_def(net: Any) -> NetDef:
+    found = as_net(net)
+    return found.Proto() if isinstance(found, Net) else found
+
+
+def blob_name(name: str | bytes) -> str:
+    if isinstance(name, str):
+        return name
+    if isinstance(name, bytes):
+        return name.decode()
+    raise TypeError(f"expected the name of a blob, got {type(name).__name__}")
+
+
+class Workspace:
+    """Wraps a `lazyops.Workspace`, and keeps its created nets by name."""
+
+    current: ClassVar[Workspace]
+    _wrappers: ClassVar[weakref.WeakValueDictionary[int, Workspace]] = weakref.WeakValueDictionary()
+
+    def __init__(self, parent: Workspace | None = None) -> None:
+        self._adopt(lazyops.runtime.Workspace(None if parent is None else parent.unwrapped))
+
+    @classmethod
+    def wrap(cls, workspace: lazyops.runtime.Workspace) -> Workspace:
+        wrapper = cls._wrappers.get(id(workspace))
+        if wrapper is None:
+            wrapper = cls.__new__(cls)
+            wrapper._adopt(workspace)
+        return wrapper
+
+    def _adopt(self, workspace: lazyops.runtime.Workspace) -> None:
+        self.unwrapped = workspace
+        self.nets: dict[str, CreatedNet] = {}
+        self.root_folder = "."
+        self._wrappers[id(workspace)] = self
+
+    @property
+    def blobs(self) -> Mapping[str, Blob]:
+        return _Blobs(self)
+
+    def has_blob(self, name: str) -> bool:
+        return self.unwrapped.blobs.is_declared(blob_name(name))
+
+    def create_blob(self, name: str) -> Blob:
+        self.unwrapped.blobs.declare(blob_name(name))
+        return Blob(self, blob_name(name))
+
+    def remove_blob(self, name: str) -> bool:
+        exists = self.has_blob(name)
+        if exists:
+            del self.unwrapped[blob_name(name)]
+        return exists
+
+    def feed_blob(self, name: str, arr: Any, device_option: DeviceOption | None = None) -> bool:
+        if isinstance(arr, Message):
+            from lazyops.caffe2.python.utils import Caffe2TensorToNumpyArray
+
+            is_tensor = isinstance(arr, TensorProto)
+            arr = Caffe2TensorToNumpyArray(arr) if is_tensor else arr.SerializeToString()
+        self.unwrapped[blob_name(name)] = arr
+        return True
+
+    def fetch_blob(self, name: str) -> Any:
+        try:
+            return self.unwrapped[blob_name(name)]
+        except KeyError:
+            if not self.has_blob(name):
+                raise RuntimeError(f"Can't find blob: {name}") from None
+        # Programs fetch every blob to print or copy it, and Caffe2 describes an unset one.
+        return f"{name}, a blob that has no value yet (uninitialized).".encode()
+
+    def create_net(self, net: Any, overwrite: bool = False) -> CreatedNet:
+        net = as_net(net)
+        if not overwrite and net.name in self.nets:
+            raise RuntimeError(
+                f"net {net.name!r} already exists: pass overwrite=True to replace it"
+            )
+        created = self.nets[net.name] = self.unwrapped.create_net(self._rooted(net))
+        return created
+
+    def run(self, obj: Any) -> None:
+        """Run an operator, a net, a step or a plan, once."""
+        if isinstance(obj, OperatorDef):
+            self.unwrapped.run_operator(self._rooted(obj))
+        elif isinstance(obj, Net | NetDef):
+            self.unwrapped.run(self._rooted(obj))
+        elif hasattr(obj, "Proto") and isinstance(obj.Proto(), NetDef):
+            self.run(obj.Proto())
+        else:
+            self._run_plan(obj)
+
+    def _run_plan(self, plan: Any) -> None:
+        from lazyops.caffe2.python import _plans
+
+        _plans.run_plan(self.unwrapped, plan, create_net=self._keep_net)
+
+    def _keep_net(self, net: Net | NetDef, created: CreatedNet) -> None:
+        self.nets[net.name] = created
+
+    def _rooted(self, runnable: Any) -> Any:
+        """A copy whose relative database paths start from the root folder, where there is one."""
+        if self.root_folder == ".":
+            return runnable
+        proto = runnable.Proto() if isinstance(runnable, Net) else runnable
+        copy = type(proto).FromString(proto.SerializeToString())
+        root = os.fsencode(self.root_folder)
+        for op_def in copy.op if isinstance(copy, NetDef) else [copy]:
+            if any(arg.name == "absolute_path" and arg.i for arg in op_def.arg):
+                continue
+            for arg in op_def.arg:
+                if arg.name in ("db", "db_name") and arg.s:
+                    arg.s = os.path.join(root, arg.s)
+                elif arg.name == "dbs":
+                    arg.strings[:] = [os.path.join(root, path) for path in arg.strings]
+        return copy
+
+
+class _Blobs(Mapping[str, "Blob"]):
+    """A workspace's own blobs, with or without values."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def __getitem__(self, name: str) -> Blob:
+        if not self._workspace.has_blob(name):
+            raise KeyError(name)
+        return Blob(self._workspace, blob_name(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._workspace.unwrapped.blobs.names(True, False)))
+
+    def __len__(self) -> int:
+        return len(self._workspace.unwrapped.blobs.names(True, False))
+
+
+class Blob:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace, self._name = workspace, name
+
+    def feed(self, arg: Any, device_option: DeviceOption | None = None) -> bool:
+        return self._workspace.feed_blob(self._name, arg)
+
+    def fetch(self) -> Any:
+        return self._workspace.fetch_blob(self._name)
+
+    def is_tensor(self) -> bool:
+        return hasattr(self.fetch(), "shape")
+
+    def serialize(self, name: str) -> bytes:
+        """The blob as a BlobProto with that name."""
+        content: bytes = _apply("SerializeBlob", blob_name(name), self.fetch())
+        return content
+
+    def deserialize(self, content: bytes) -> None:
+        self.feed(_apply("DeserializeBlob", "content", content))
+
+
+def _apply(op_type: str, name: str, value: Any) -> Any:
+    scratch, blob = lazyops.runtime.Workspace(), BlobReference(name)
+    scratch[name] = value
+    scratch.run_operator(make_operator(op_type, blob, blob, device_option=DeviceOption()))
+    return scratch[name]
+
+
+class Predictor:
+    """Runs an init net once, then a predict net on request, in a child of the current workspace."""
+
+    def __init__(self, init_net: Any, predict_net: Any) -> None:
+        net_def = as_net_def(predict_net)
+        self._inputs, self._outputs = net_def.external_input[:], net_def.external_output[:]
+        self._workspace = lazyops.runtime.Workspace(Workspace.current.unwrapped)
+        self._workspace.run(as_net(init_net))
+        for name in self._inputs:
+            self._workspace.blobs.declare(name)
+        self._net = self._workspace.create_net(net_def)
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """The external outputs, from values for the first external inputs, or values by name."""
+        if not isinstance(inputs, Mapping):
+            if len(inputs) > len(self._inputs):
+                raise RuntimeError(f"got {len(inputs)} values for the inputs {self._inputs}")
+            inputs = dict(zip(self._inputs, inputs, strict=False))
+        for name in inputs:
+            if not self._workspace.blobs.is_declared(name):
+                raise RuntimeError(f"net {self._net.name!r} has no input {name!r}")
+        with self._lock:
+            for name, value in inputs.items():
+                self._workspace[name] = value
+            self._net.run()
+            return [self._workspace[name] for name in self._outputs]
+
+
+Workspace.current = Workspace()

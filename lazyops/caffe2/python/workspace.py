@@ -1,0 +1,262 @@
+"""Functions on the current workspace, which all threads share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import lazyops.runtime
+from lazyops.caffe2.proto import caffe2_pb2
+from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
+from lazyops.caffe2.python import _import_c_extension, lazy, scope
+from lazyops.caffe2.python._import_c_extension import Workspace as _Wrapper
+from lazyops.registry import default_registry
+
+C = _import_c_extension
+Predictor = C.Predictor
+GetNameScope = scope.CurrentNameScope
+StringifyBlobName = C.blob_name
+
+has_gpu_support = has_cuda_support = has_hip_support = has_fbgemm = is_asan = False
+GpuDeviceType = caffe2_pb2.CUDA
+
+_workspaces = {"default": _Wrapper.current}
+_current_name = "default"
+
+
+def current() -> lazyops.runtime.Workspace:
+    """The `lazyops.Workspace` behind the current one."""
+    return _Wrapper.current.unwrapped
+
+
+def unwrap(workspace: _Wrapper | lazyops.runtime.Workspace | None) -> lazyops.runtime.Workspace:
+    """The `lazyops.Workspace` behind either kind of workspace. None means the current one."""
+    if workspace is None:
+        return current()
+    return workspace.unwrapped if isinstance(workspace, _Wrapper) else workspace
+
+
+def CurrentWorkspace() -> str:
+    return _current_name
+
+
+def Workspaces() -> list[str]:
+    return sorted(_workspaces)
+
+
+def SwitchWorkspace(name: str | bytes, create_if_missing: bool = False) -> None:
+    global _current_name
+    name = name.decode() if isinstance(name, bytes) else name
+    if name not in _workspaces:
+        if not create_if_missing:
+            raise RuntimeError(f"there is no workspace {name!r}: pass True to create it")
+        _workspaces[name] = _Wrapper()
+    _current_name, _Wrapper.current = name, _workspaces[name]
+
+
+@contextlib.contextmanager
+def WorkspaceGuard(workspace_name: str | bytes) -> Iterator[None]:
+    previous = _current_name
+    SwitchWorkspace(workspace_name, True)
+    try:
+        yield
+    finally:
+        SwitchWorkspace(previous)
+
+
+def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
+    fresh = _Wrapper()
+    fresh.root_folder = RootFolder() if root_folder is None else os.fspath(root_folder)
+    if root_folder is not None:
+        os.makedirs(root_folder, exist_ok=True)
+    _Wrapper.current = _workspaces[_current_name] = fresh
+    return True
+
+
+def RootFolder() -> str:
+    return _Wrapper.current.root_folder
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Caffe2's flags tune its logging and its threads, and none applies here."""
+
+
+def RegisteredOperators() -> list[str]:
+    return sorted(default_registry.list_ops())
+
+
+def Blobs() -> list[str]:
+    return list(_Wrapper.current.blobs)
+
+
+def Nets() -> list[str]:
+    return sorted(_Wrapper.current.nets)
+
+
+def HasBlob(name: str) -> bool:
+    return _Wrapper.current.has_blob(name)
+
+
+def CreateBlob(name: str) -> bool:
+    _Wrapper.current.create_blob(name)
+    return True
+
+
+def FeedBlob(name: str, arr: Any, device_option: DeviceOption | None = None) -> bool:
+    return _Wrapper.current.feed_blob(name, arr)
+
+
+def FetchBlob(name: str) -> Any:
+    return _Wrapper.current.fetch_blob(name)
+
+
+def FetchBlobs(names: Iterable[str]) -> list[Any]:
+    return [FetchBlob(name) for name in names]
+
+
+def SerializeBlob(name: str) -> bytes:
+    if not HasBlob(name):
+        raise RuntimeError(f"Can't find blob: {name}")
+    return _Wrapper.current.blobs[name].serialize(name)
+
+
+def DeserializeBlob(name: str, content: bytes) -> None:
+    C.Blob(_Wrapper.current, name).deserialize(content)
+
+
+def GetBlobSizeBytes(name: str) -> int:
+    value = FetchBlob(name)
+    if isinstance(value, bytes):
+        return len(value)
+    return int(value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0))
+
+
+class _BlobDict:
+    """`workspace.blobs`: the values of the current workspace, by name."""
+
+    __getitem__ = staticmethod(FetchBlob)
+    __setitem__ = staticmethod(FeedBlob)
+    __contains__ = staticmethod(HasBlob)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blobs())
+
+    def __len__(self) -> int:
+        return len(Blobs())
+
+
+blobs = _BlobDict()
+
+
+def RunOperatorOnce(operator: OperatorDef | bytes) -> bool:
+    wrapper = _Wrapper.current
+    if type(operator) is OperatorDef and wrapper.root_folder == ".":
+        wrapper.unwrapped.run_operator(operator)
+    else:
+        wrapper.run(OperatorDef.FromString(StringifyProto(operator)))
+    return True
+
+
+def RunOperatorsOnce(operators: Iterable[OperatorDef]) -> bool:
+    for operator in operators:
+        RunOperatorOnce(operator)
+    return True
+
+
+def RunOperatorMultiple(operator: OperatorDef | bytes, num_runs: int) -> bool:
+    net_def = caffe2_pb2.NetDef(op=[OperatorDef.FromString(StringifyProto(operator))])
+    current().create_net(_Wrapper.current._rooted(net_def)).run(num_runs)
+    return True
+
+
+def RunNetOnce(net: Any) -> bool:
+    _Wrapper.current.run(C.as_net(net))
+    return True
+
+
+def CreateNet(net: Any, overwrite: bool = False, input_blobs: Iterable[str] | None = None) -> bool:
+    lazy.trigger()
+    for name in input_blobs or ():
+        CreateBlob(name)
+    _Wrapper.current.create_net(net, overwrite)
+    return True
+
+
+def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
+    """Run a net that was created earlier, given it or its name."""
+    created = _Wrapper.current.nets.get(name if type(name) is str else GetNetName(name))
+    if created is None:
+        raise RuntimeError(f"Can't find net {GetNetName(name)!r}: call CreateNet first")
+    created.run(num_iter)
+    return True
+
+
+def RunPlan(plan_or_step: Any) -> bool:
+    _Wrapper.current._run_plan(plan_or_step)
+    return True
+
+
+def BenchmarkNet(
+    name: Any, warmup_runs: int, main_runs: int, run_individual: bool = False
+) -> list[float]:
+    """A list of one time: the milliseconds that a run of the whole net takes."""
+    RunNet(name, warmup_runs)
+    start = time.perf_counter()
+    RunNet(name, main_runs)
+    milliseconds = (time.perf_counter() - start) * 1000 / max(main_runs, 1)
+    print(f"Main run finished. Milliseconds per iter: {milliseconds:.6g}")
+    return [milliseconds]
+
+
+def InferShapesAndTypes(
+    nets: Iterable[Any],
+    blob_dimensions: Mapping[str, Sequence[int]] | None = None,
+    nets_proto: bool = False,
+    blob_types: Mapping[str, int] | None = None,
+) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """Each blob's dimensions and data type, from those given or else from the current blobs."""
+    import numpy as np
+
+    from lazyops.formats.dtypes import to_data_type, to_dtype
+    from lazyops.runtime.shapes import infer_shapes
+
+    values: Mapping[str, Any] = current()
+    if blob_dimensions is not None:
+        types = blob_types or {}
+        values = {
+            name: np.zeros(dims, to_dtype(types.get(name, caffe2_pb2.TensorProto.FLOAT)))
+            for name, dims in blob_dimensions.items()
+        }
+    op_defs = [op_def for net in nets for op_def in C.as_net_def(net).op]
+    inferred = infer_shapes(op_defs, values, default_registry).items()
+    return (
+        {name: list(found.shape) for name, found in inferred},
+        {name: to_data_type(found.dtype) for name, found in inferred},
+    )
+
+
+def StringifyProto(obj: Any) -> bytes:
+    proto = obj.Proto() if hasattr(obj, "Proto") else obj
+    content = proto.SerializeToString() if hasattr(proto, "SerializeToString") else proto
+    if not isinstance(content, bytes):
+        raise ValueError(f"expected a protobuf message or its bytes, got {type(obj).__name__}")
+    return content
+
+
+def GetNetName(net: Any) -> str:
+    if isinstance(net, str | bytes):
+        return C.blob_name(net)
+    return str(C.as_net(net).name)
+
+
+StringifyNetName = GetNetName
+
+
+def NumGpuDevices() -> int:
+    return 0
+
+
+NumCudaDevices = GetCUDAVersion = GetCuDNNVersion = NumGpuDevices
