@@ -1,4 +1,8 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+import lazyops
+from support import ROOT, compile_library
 
 # Seeded, and without deadlines: a test's verdict must not depend on how busy the machine is.
 settings.register_profile(
@@ -10,3 +14,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("lazyops")
+
+
+@pytest.fixture(scope="session")
+def probe_library(tmp_path_factory):
+    source = (ROOT / "tests" / "support" / "probe.c").read_text()
+    folder = tmp_path_factory.mktemp("probe")
+    return compile_library(folder / "libprobe.so", source, "-Wall", "-Wextra", "-Werror")
+
+
+@pytest.fixture(scope="session")
+def probe_registry(probe_library):
+    registry = lazyops.Registry()
+    registry.register(probe_library)
+    return registry
