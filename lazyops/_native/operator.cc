@@ -77,6 +77,10 @@ PyObject* operator_gradient_rule(PyObject* self, PyObject* arguments) {
   });
 }
 
+PyObject* operator_may_block(PyObject* self, void*) {
+  return PyBool_FromLong(Box<Operator>::of(self).table.flags & LZ_MAY_BLOCK);
+}
+
 PyObject* operator_reduce(PyObject* self, PyObject*) {
   return PyObject_CallMethod(self, "reduce", nullptr);
 }
@@ -166,7 +170,9 @@ void add_operator_type(PyObject* module) {
        nullptr},
       {}};
   static PyGetSetDef properties[] = {
-      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+      {"may_block", operator_may_block, nullptr, nullptr, nullptr},
+      {}};
   static PyMethodDef methods[] = {{"gradient_rule", operator_gradient_rule, METH_VARARGS, nullptr},
                                   {"__reduce__", operator_reduce, METH_NOARGS, nullptr},
                                   {}};
