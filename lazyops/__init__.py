@@ -1,1 +1,93 @@
 """Loads native operator libraries only when they are needed."""
+
+# Until a trigger, this package imports nothing that Python has not loaded already. That rules out
+# `typing`, hence the plain TYPE_CHECKING here and below, which type checkers treat alike.
+
+import os
+
+from lazyops.errors import (
+    IoError,
+    LoadError,
+    LoadWarning,
+    OpError,
+    OpTimeoutError,
+    UnknownOpError,
+)
+from lazyops.registry import Library, Registry, default_registry
+
+__all__ = [
+    "IoError",
+    "Library",
+    "LoadError",
+    "LoadWarning",
+    "Net",
+    "OpError",
+    "OpTimeoutError",
+    "Registry",
+    "Snapshot",
+    "UnknownOpError",
+    "Workspace",
+    "default_registry",
+    "error_handler",
+    "get_include",
+    "has_op",
+    "libraries",
+    "list_ops",
+    "lookup",
+    "op",
+    "ops",
+    "refresh",
+    "register",
+    "register_module",
+    "set_error_handler",
+    "snapshot",
+]
+
+error_handler = default_registry.error_handler
+has_op = default_registry.has_op
+libraries = default_registry.libraries
+list_ops = default_registry.list_ops
+lookup = default_registry.lookup
+ops = default_registry.ops
+refresh = default_registry.refresh
+register = default_registry.register
+register_module = default_registry.register_module
+set_error_handler = default_registry.set_error_handler
+snapshot = default_registry.snapshot
+
+
+def get_include() -> str:
+    """The folder that holds lazyops.h."""
+    return os.path.join(os.path.dirname(__file__), "include")
+
+
+_IMPORTED_ON_USE = {
+    "Net": "lazyops.graph",
+    "Snapshot": "lazyops.registry.snapshots",
+    "Workspace": "lazyops.runtime",
+    "op": "lazyops.kinds.python",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from lazyops.graph import Net
+    from lazyops.kinds.python import op
+    from lazyops.registry.snapshots import Snapshot
+    from lazyops.runtime import Workspace
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(f"module 'lazyops' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(_IMPORTED_ON_USE[name], fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+# Last, because with LAZYOPS_EAGER a library may use this package while it loads.
+if os.environ.get("LAZYOPS_LIBRARIES"):
+    from lazyops.registry.discovery import register_environment
+
+    register_environment(default_registry)

@@ -29,6 +29,10 @@ class LoadWarning(RuntimeWarning):
     """A library failed to load, with no handler set, during a call that did not need it."""
 
 
+class StillLoading(Exception):
+    """Waiting for a library would never end, as in a circular import. It never reaches a caller."""
+
+
 class OpError(RuntimeError):
     """An operator refused its inputs or attributes, or failed."""
 

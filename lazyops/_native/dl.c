@@ -1,0 +1,119 @@
+/* The system's dynamic loader. Importing ctypes for this would cost more than a load does. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <dlfcn.h>
+#include <link.h>
+
+static PyObject *raise_loader_error(void) {
+  const char *text = dlerror();
+  PyObject *message = PyUnicode_DecodeFSDefault(text ? text : "the symbol's address is NULL");
+  if (message) {
+    PyErr_SetObject(PyExc_OSError, message);
+    Py_DECREF(message);
+  }
+  return NULL;
+}
+
+static PyObject *dl_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
+  static char *names[] = {"", "keep_gil", "share_symbols", NULL};
+  PyObject *path;
+  int keep_gil = 1, share_symbols = 0;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&|$pp", names, PyUnicode_FSConverter,
+                                   &path, &keep_gil, &share_symbols))
+    return NULL;
+  PyThreadState *paused = keep_gil ? NULL : PyEval_SaveThread();
+  void *handle =
+      dlopen(PyBytes_AS_STRING(path), RTLD_NOW | (share_symbols ? RTLD_GLOBAL : RTLD_LOCAL));
+  if (paused) PyEval_RestoreThread(paused);
+  Py_DECREF(path);
+  if (PyErr_Occurred()) return NULL; /* Left by a constructor that called into Python. */
+  return handle ? PyLong_FromVoidPtr(handle) : raise_loader_error();
+}
+
+static PyObject *dl_is_loaded(PyObject *Py_UNUSED(module), PyObject *argument) {
+  PyObject *path;
+  if (!PyUnicode_FSConverter(argument, &path)) return NULL;
+  void *handle = dlopen(PyBytes_AS_STRING(path), RTLD_LAZY | RTLD_NOLOAD);
+  Py_DECREF(path);
+  if (handle) dlclose(handle);
+  return PyBool_FromLong(handle != NULL);
+}
+
+static PyObject *dl_symbol(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyObject *number;
+  const char *name;
+  if (!PyArg_ParseTuple(arguments, "O!s", &PyLong_Type, &number, &name)) return NULL;
+  void *handle = PyLong_AsVoidPtr(number);
+  if (PyErr_Occurred()) return NULL;
+  void *address = dlsym(handle, name);
+  return address ? PyLong_FromVoidPtr(address) : raise_loader_error();
+}
+
+static PyObject *dl_global_provider(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  const char *name;
+  if (!PyArg_ParseTuple(arguments, "s", &name)) return NULL;
+  void *address = dlsym(RTLD_DEFAULT, name);
+  Dl_info found;
+  if (!address || !dladdr(address, &found) || !found.dli_fname) Py_RETURN_NONE;
+  return PyUnicode_DecodeFSDefault(found.dli_fname);
+}
+
+static const char *soname_of(const struct dl_phdr_info *object) {
+  const ElfW(Dyn) *entry = NULL, *soname = NULL;
+  for (int i = 0; i < object->dlpi_phnum; i++)
+    if (object->dlpi_phdr[i].p_type == PT_DYNAMIC)
+      entry = (const ElfW(Dyn) *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
+  ElfW(Addr) strings = 0;
+  for (; entry && entry->d_tag != DT_NULL; entry++) {
+    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
+    if (entry->d_tag == DT_SONAME) soname = entry;
+  }
+  if (!strings || !soname) return "";
+  /* The loader relocates this entry, except where the dynamic section is read-only. */
+  if (strings < object->dlpi_addr) strings += object->dlpi_addr;
+  return (const char *)(strings + soname->d_un.d_val);
+}
+
+static int write_names(struct dl_phdr_info *object, size_t Py_UNUSED(size), void *stream) {
+  return fprintf(stream, "%s%c%s%c", object->dlpi_name, 0, soname_of(object), 0) < 0;
+}
+
+/* The names are copied out first: making Python objects could run any finalizer, and
+ * dl_iterate_phdr holds a lock of the loader. */
+static PyObject *dl_loaded_libraries(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  char *names = NULL;
+  size_t size = 0;
+  FILE *stream = open_memstream(&names, &size);
+  if (!stream) return PyErr_NoMemory();
+  int failed = dl_iterate_phdr(write_names, stream);
+  failed |= fclose(stream);
+  PyObject *libraries = failed ? PyErr_NoMemory() : PyList_New(0);
+  for (const char *path = names; libraries && path < names + size;) {
+    const char *soname = path + strlen(path) + 1;
+    PyObject *pair =
+        Py_BuildValue("NN", PyUnicode_DecodeFSDefault(path), PyUnicode_DecodeFSDefault(soname));
+    if (!pair || PyList_Append(libraries, pair) < 0) Py_CLEAR(libraries);
+    Py_XDECREF(pair);
+    path = soname + strlen(soname) + 1;
+  }
+  free(names);
+  return libraries;
+}
+
+static PyMethodDef functions[] = {
+    {"open", (PyCFunction)(void (*)(void))dl_open, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"is_loaded", dl_is_loaded, METH_O, NULL},
+    {"symbol", dl_symbol, METH_VARARGS, NULL},
+    {"global_provider", dl_global_provider, METH_VARARGS, NULL},
+    {"loaded_libraries", dl_loaded_libraries, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "lazyops._native.dl",
+    .m_doc = "The system's dynamic loader.",
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit_dl(void) { return PyModuleDef_Init(&definition); }

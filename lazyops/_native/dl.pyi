@@ -1,0 +1,12 @@
+"""The system's dynamic loader. A failure is an OSError with the loader's own words."""
+
+def open(path: str, /, *, keep_gil: bool = True, share_symbols: bool = False) -> int:
+    """dlopen with RTLD_NOW, and RTLD_LOCAL unless `share_symbols`. Nothing closes the handle."""
+
+def is_loaded(path: str, /) -> bool: ...
+def symbol(handle: int, name: str, /) -> int: ...
+def global_provider(symbol: str, /) -> str | None:
+    """The path of the object that defines a symbol in the global scope."""
+
+def loaded_libraries() -> list[tuple[str, str]]:
+    """The path and soname ("" for none) of every object in the process, in load order."""

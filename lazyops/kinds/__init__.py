@@ -1,0 +1,23 @@
+"""The kinds of library. Each is one module here, with a subclass of `base.Loadable`."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from lazyops.kinds.base import Loadable
+
+# A kind is named after its module.
+CLASS_NAMES = {"native": "NativeLibrary", "python": "PythonModule"}
+
+
+def open_library(path: str, kind: str | None = None) -> Loadable:
+    """Read a library without loading it. Without `kind`, the file says what it is."""
+    if kind is None:
+        return _recognise(path)
+    module = __import__(f"{__name__}.{kind}", fromlist=[CLASS_NAMES[kind]])
+    library: Loadable = getattr(module, CLASS_NAMES[kind])(path)
+    return library
+
+
+def _recognise(path: str) -> Loadable:
+    return open_library(path, "native")

@@ -1,0 +1,92 @@
+"""Plugins built with lazyops.h, and plain shared libraries, which provide nothing."""
+
+from __future__ import annotations
+
+import os
+
+from lazyops._native import dl
+from lazyops.binary.checks import check_library
+from lazyops.binary.manifest import read_manifest
+from lazyops.binary.symbols import read_symbols
+from lazyops.errors import LoadError
+from lazyops.kinds.base import Loadable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from lazyops.binary.signature import Signature
+    from lazyops.kinds.base import Key, Operator, Reduce
+
+_times_opened: dict[str, int] = {}
+
+
+class NativeLibrary(Loadable):
+    kind = "native"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._entries = {(entry.name, entry.engine): entry for entry in read_manifest(path).entries}
+        self._signatures: dict[Key, Signature] = {}
+        self._tables: dict[Key, int] = {}
+        # Without a manifest, only its constructors know what the library is for.
+        self.declarations = self._entries or None
+
+    def check(self) -> None:
+        check_library(self.path)
+        for key, entry in self._entries.items():
+            self._signatures[key] = entry.parse_signature(self.path)
+
+    def load(self) -> None:
+        handle = dlopen(self.path)
+        for key, entry in self._entries.items():
+            try:
+                self._tables[key] = dl.symbol(handle, entry.symbol)
+            except OSError:
+                raise LoadError(
+                    self.path,
+                    "bad_manifest",
+                    f"it declares {entry.name}, but does not export {entry.symbol}",
+                    "keep the symbols lz_operator_* global in its version script",
+                ) from None
+        self.declarations = self._entries
+
+    def operator(self, key: Key, reduce: Reduce) -> Operator:
+        from lazyops._native import engine
+
+        operator = engine.Operator(self._tables[key], self._signatures[key])
+        operator.reduce = reduce
+        operator.__doc__ = self._entries[key].doc
+        return operator
+
+
+def dlopen(path: str) -> int:
+    """Load the file that is at `path` now, or raise a LoadError with the true cause."""
+    keep_gil = _may_call_python(path)
+    try:
+        handle = dl.open(_name_for_loader(path), keep_gil=keep_gil)
+    except OSError as error:
+        from lazyops.binary.diagnosis import diagnose
+
+        raise diagnose(path, str(error)) from None
+    _times_opened[path] = _times_opened.get(path, 0) + 1
+    return handle
+
+
+def _may_call_python(path: str) -> bool:
+    """Such a library's constructors expect the GIL. Any other lets the other threads run."""
+    try:
+        return any(name.startswith(("Py", "_Py")) for name in read_symbols(path).undefined)
+    except LoadError:
+        return True
+
+
+def _name_for_loader(path: str) -> str:
+    if any(f"${token}" in path.replace("${", "$") for token in ("ORIGIN", "LIB", "PLATFORM")):
+        # The loader would expand those. The descriptor stays open so that the name stays unique.
+        folder, name = os.path.split(path)
+        if "$" in name:
+            return f"/proc/self/fd/{os.open(path, os.O_RDONLY)}"
+        return f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}"
+    # The loader answers a name that it knows with the file that it loaded then, even if that has
+    # been replaced since. Under a new spelling it looks at the file.
+    folder, _, name = path.rpartition("/")
+    return f"{folder}{'/.' * _times_opened.get(path, 0)}/{name}"

@@ -1,0 +1,211 @@
+"""Operators written in Python, and the modules that hold them."""
+
+from __future__ import annotations
+
+import sys
+
+from lazyops.binary.signature import ATTRIBUTE_TYPES, Signature, parse_name
+from lazyops.errors import LoadError, OpError, StillLoading
+from lazyops.kinds.base import Loadable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from inspect import Parameter
+    from typing import Any
+
+    from lazyops.kinds.base import Key, Operator, Reduce
+
+    Gradient = str | Callable[[int, int, Mapping[str, Any]], str | None] | None
+
+# Kept in the module's own globals, so that a failed import takes its operators with it.
+_DECLARED = "__lazyops_operators__"
+
+
+def op(
+    signature: str, *, engine: str | None = None, gradient: Gradient = None
+) -> Callable[[Callable[..., Any]], PythonOperator]:
+    """Declare a function as an operator of its module, which `register_module` puts on offer.
+
+    `signature` is a name, or a whole signature as in lazyops.h. `gradient` is a rule, or a
+    function that writes one from the numbers of inputs and outputs, and the attributes.
+    """
+    if not isinstance(signature, str):
+        raise TypeError('op takes the name of the operator, as in @op("acme::Scale")')
+    name, written_engine = parse_name(signature)
+    if engine and written_engine not in ("", engine):
+        raise ValueError(f"{name} is given two engines, {written_engine} and {engine}")
+    key = name, engine or written_engine
+    head = f"{name}[{key[1]}]" if key[1] else name
+    _, bracket, parameters = signature.partition("(")
+
+    def declare(function: Callable[..., Any]) -> PythonOperator:
+        text = head + (bracket + parameters if bracket else _signature_of(function))
+        operator = PythonOperator(function, Signature(text), gradient)
+        _running_module().setdefault(_DECLARED, {})[key] = operator
+        return operator
+
+    return declare
+
+
+class PythonOperator:
+    """A function on NumPy arrays, with what a net needs to know of it."""
+
+    def __init__(
+        self, function: Callable[..., Any], signature: Signature, gradient: Gradient
+    ) -> None:
+        self.function = function
+        self.signature = signature
+        self.gradient = gradient
+        self.create_step = getattr(function, "create_step", None)
+        self.reduce: Reduce | None = None
+        self.__doc__ = function.__doc__
+        self._defaults = {a.name: a.default for a in signature.attributes if a.default is not None}
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        signature = self.signature
+        try:
+            self._check(len(inputs), attributes)
+            return self.function(*_as_values(inputs), **(self._defaults | attributes))
+        except OpError:
+            raise
+        except Exception as error:
+            raise OpError(f"{signature.name}: {type(error).__name__}: {error}") from error
+
+    def _check(self, num_inputs: int, attributes: Mapping[str, Any]) -> None:
+        signature = self.signature
+        if not signature.min_inputs <= num_inputs <= signature.max_inputs:
+            wanted = ", ".join(signature.inputs)
+            raise OpError(f"{signature.name}: takes the inputs ({wanted}), got {num_inputs}")
+        known = [attribute.name for attribute in signature.attributes]
+        for name in attributes:
+            if name not in known:
+                has = ", ".join(known) or "none"
+                raise OpError(f"{signature.name}: no attribute {name!r} (it has {has})")
+        for attribute in signature.attributes:
+            if attribute.required and attribute.name not in attributes:
+                raise OpError(f"{signature.name}: the attribute {attribute.name!r} must be given")
+
+    def gradient_rule(
+        self, num_inputs: int, num_outputs: int, attributes: Mapping[str, Any]
+    ) -> str | None:
+        if callable(self.gradient):
+            return self.gradient(num_inputs, num_outputs, attributes)
+        return self.gradient
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.reduce:
+            return self.reduce()
+        # The decorator left this object under the function's name, which is how pickle finds both.
+        from pkgutil import resolve_name
+
+        return resolve_name, (f"{self.function.__module__}:{self.function.__qualname__}",)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.signature.text}>"
+
+
+class _Declaration:
+    def __init__(self, operator: PythonOperator) -> None:
+        self.operator = operator
+        self.signature = operator.signature.text
+        self.doc = " ".join((operator.__doc__ or "").strip().partition("\n\n")[0].split())
+
+
+class PythonModule(Loadable):
+    """A module, with the operators that it and its imported submodules declare."""
+
+    kind = "python"
+
+    def load(self) -> None:
+        try:
+            # Unlike import_module, this gives way when two threads import each other's modules.
+            __import__(self.path)
+            module = sys.modules[self.path]
+        except Exception as error:
+            raise self._explain(error) from error
+        if getattr(getattr(module, "__spec__", None), "_initializing", False):
+            raise StillLoading
+        modules = [module]
+        if hasattr(module, "__path__"):
+            modules += [m for n, m in sys.modules.copy().items() if n.startswith(self.path + ".")]
+        self._declared = {
+            key: _Declaration(operator)
+            for module in modules
+            for key, operator in getattr(module, "__dict__", {}).get(_DECLARED, {}).items()
+        }
+        self.declarations = self._declared
+
+    def operator(self, key: Key, reduce: Reduce) -> Operator:
+        declared = self._declared[key].operator
+        # A copy, since each registry pickles it in its own way.
+        operator = PythonOperator(declared.function, declared.signature, declared.gradient)
+        operator.create_step = declared.create_step
+        operator.reduce = reduce
+        return operator
+
+    def _explain(self, error: Exception) -> LoadError:
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            if f"{self.path}.".startswith(f"{error.name}."):
+                hint = "install its package, or add its folder to PYTHONPATH"
+                return LoadError(self.path, "not_found", f"no module named {error.name!r}", hint)
+            message = f"it imports {error.name}, which was not found"
+            return LoadError(self.path, "missing_dependency", message, f"install {error.name}")
+        message = f"importing it raised {type(error).__name__}: {error}"
+        hint = f"python -c 'import {self.path}' shows the traceback"
+        return LoadError(self.path, "import_error", message, hint)
+
+
+def _running_module() -> dict[str, Any]:
+    """The globals of the module whose body is running, which may have called a helper."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals if frame.f_code.co_name == "<module>" else sys._getframe(2).f_globals
+
+
+def _as_values(inputs: tuple[object, ...]) -> list[object]:
+    """Numbers, lists and tensors become arrays, as for a native operator. The rest pass."""
+    from lazyops._native.arrays import normalise
+
+    return [
+        normalise(value, inputs)
+        if isinstance(value, list | tuple | int | float) or _is_foreign_tensor(value)
+        else value
+        for value in inputs
+    ]
+
+
+def _is_foreign_tensor(value: object) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, sys.modules["numpy"].ndarray)
+
+
+def _signature_of(function: Callable[..., Any]) -> str:
+    """Keyword-only parameters are attributes, and so are those with a default other than None."""
+    import inspect
+
+    inputs, attributes = [], []
+    for name, parameter in inspect.signature(function).parameters.items():
+        is_required = parameter.default is parameter.empty
+        if parameter.kind is parameter.VAR_KEYWORD:
+            continue
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            inputs.append(f"{name}...")
+        elif parameter.kind is parameter.KEYWORD_ONLY or not (
+            is_required or parameter.default is None
+        ):
+            attributes.append(f"{_attribute_type(parameter)} {name}{'' if is_required else '?'}")
+        else:
+            inputs.append(name if is_required else f"{name}?")
+    inside = ", ".join(inputs) + ("; " + ", ".join(attributes) if attributes else "")
+    return f"({inside}) -> y, more..."
+
+
+def _attribute_type(parameter: Parameter) -> str:
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        # A default of 1 does not rule out 0.5.
+        annotation = None if type(parameter.default) is int else type(parameter.default)
+    name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    name = "string" if name == "str" else name
+    return name if name in ATTRIBUTE_TYPES else "any"

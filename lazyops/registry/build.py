@@ -1,0 +1,155 @@
+"""Loads one file or module, at most once in the process."""
+
+from __future__ import annotations
+
+import os
+import time
+from _thread import _local
+
+from lazyops._native import dl
+from lazyops.binary.elf import identity_of
+from lazyops.errors import LoadError, StillLoading
+from lazyops.kinds import open_library
+from lazyops.registry.locks import FILES, with_claim
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from lazyops.binary.elf import Identity
+
+# Files are told apart by their size and a hash of this much, and then compared whole.
+_HASHED_BYTES = 256 << 10
+
+# Every file loaded so far, by any registry.
+_loaded_files: dict[tuple[int, int], list[Build]] = {}
+_this_thread = _local()
+
+
+class FileChanged(Exception):
+    """The file is no longer the one that was read."""
+
+
+class Build:
+    """One of a library's files, or its module, which has been read. Raises LoadError."""
+
+    def __init__(self, path: str, kind: str | None) -> None:
+        self.path = path
+        self.is_file = kind != "python"
+        # Taken before the file is read, so that no change can fall between the two unseen.
+        self.identity = identity_at(path) if self.is_file else None
+        self.loadable = open_library(path, kind)
+        self.is_loaded = False
+        self.seconds = 0.0
+        self.error: LoadError | None = None
+
+    def offers(self, is_wanted: Callable[[str], bool]) -> dict[str, list[str]]:
+        """The engines of each name that it declares."""
+        engines: dict[str, list[str]] = {}
+        for name, engine in self.loadable.declarations or ():
+            if is_wanted(name):
+                engines.setdefault(name, []).append(engine)
+        return engines
+
+    def has_changed(self) -> bool:
+        return self.is_file and identity_at(self.path) != self.identity
+
+    def is_copy_of(self, other: Build) -> bool:
+        if not (self.identity and other.identity) or self.identity[2] != other.identity[2]:
+            return False
+        return self.loadable is other.loadable or _have_same_bytes(self.path, other.path)
+
+    def load(self, isolate: bool | float) -> None:
+        """All threads get the one outcome. Also raises FileChanged and StillLoading."""
+        loading = getattr(_this_thread, "loading", ())
+        if self.path in loading:
+            raise StillLoading
+        try:
+            _this_thread.loading = (*loading, self.path)
+            with_claim(f"library {self.path}", lambda: self._load_once(isolate))
+        finally:
+            _this_thread.loading = loading
+
+    def _load_once(self, isolate: bool | float) -> None:
+        if self.error:
+            raise self.error
+        if self.is_loaded:
+            return
+        started = time.perf_counter()
+        try:
+            self.loadable.prepare()
+            if self.is_file:
+                with_claim(FILES, lambda: self._load_file(isolate))
+            else:
+                self.loadable.load()
+                self.is_loaded = True
+        except LoadError as error:
+            self.error = error
+            raise
+        finally:
+            self.seconds = time.perf_counter() - started
+
+    def _load_file(self, isolate: bool | float) -> None:
+        self._require_unchanged()
+        alike = _loaded_files.setdefault(_fingerprint(self.path), [])
+        for original in alike:
+            if original.loadable.kind == self.loadable.kind and self._has_same_end(original):
+                self.loadable, self.is_loaded = original.loadable, True
+                return
+        self.loadable.check()
+        if isolate:
+            from lazyops.registry.isolation import require_trial
+
+            require_trial(self.path, self.loadable.kind, isolate)
+        self._require_unchanged()
+        try:
+            self._run_constructors(alike)
+        except KeyboardInterrupt:
+            # Python raises this once dlopen has returned, and the library is there to stay.
+            if not self.is_loaded and dl.is_loaded(self.path):
+                self._run_constructors(alike)
+            raise
+
+    def _run_constructors(self, alike: list[Build]) -> None:
+        self.loadable.load()
+        alike.append(self)
+        self.is_loaded = True
+
+    def _has_same_end(self, original: Build) -> bool:
+        """Whether a loaded file with this one's fingerprint is the same beyond it."""
+        assert self.identity and original.identity
+        if self.identity[2] <= _HASHED_BYTES or self.identity[:4] == original.identity[:4]:
+            return True
+        # A new link or mode moves the ctime, and leaves the bytes as they were.
+        is_intact = (identity_at(original.path) or ())[:4] == original.identity[:4]
+        return is_intact and _have_same_bytes(self.path, original.path)
+
+    def _require_unchanged(self) -> None:
+        if self.has_changed():
+            raise FileChanged
+
+
+def identity_at(path: str) -> Identity | None:
+    try:
+        return identity_of(os.stat(path))
+    except OSError:
+        return None
+
+
+def _fingerprint(path: str) -> tuple[int, int]:
+    try:
+        with open(path, "rb") as file:
+            return os.fstat(file.fileno()).st_size, hash(file.read(_HASHED_BYTES))
+    except OSError:
+        raise FileChanged from None
+
+
+def _have_same_bytes(path: str, other_path: str) -> bool:
+    try:
+        with open(path, "rb") as file, open(other_path, "rb") as other:
+            while (chunk := file.read(1 << 20)) == other.read(1 << 20):
+                if not chunk:
+                    return True
+    except OSError:
+        pass
+    return False

@@ -1,0 +1,100 @@
+"""An index from the names of operators to the libraries that provide them, or may."""
+
+from __future__ import annotations
+
+from lazyops.registry.library import wildcard_for
+from lazyops.registry.locks import mutex
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from lazyops.registry import Library, Registry
+
+    # A set that keeps its order.
+    Libraries = dict[Library, None]
+
+
+class Catalog:
+    """Every answer is in order of precedence, and costs nothing for libraries with other names."""
+
+    def __init__(self, registry: Registry) -> None:
+        # Which of the built-in plugins and the entry points have been looked for.
+        self.discovered: set[int] = set()
+        self._changed = registry._changed
+        # Pending and not yet read, under each entry of `provides`, or under None without that.
+        self._unread: dict[str | None, Libraries] = {}
+        # These only grow, so each hit is checked against the library as it is now.
+        self._named: dict[str, Libraries] = {}
+        self._namespaces: dict[str, Libraries] = {}
+
+    def unread(self, pattern: str | None, before: Library | None = None) -> list[Library]:
+        """The libraries to read before knowing who provides what `pattern` stands for."""
+        found = []
+        with mutex:
+            self._catch_up()
+            for library in self._unread.get(pattern, ()):
+                if before and library._rank >= before._rank:
+                    break
+                found.append(library)
+        return found
+
+    def promising(self, name: str, before: Library | None = None) -> list[Library]:
+        """The unread libraries whose `provides` covers a name."""
+        return _ranked({*self.unread(name, before), *self.unread(wildcard_for(name), before)})
+
+    def offering(self, name: str) -> list[Library]:
+        """Those that have been seen to offer a name, and failed ones that promised to."""
+        with mutex:
+            self._catch_up()
+            return _ranked(each for each in self._named.get(name, ()) if engines_of(each, name))
+
+    def in_namespace(self, namespace: str) -> list[Library]:
+        with mutex:
+            self._catch_up()
+            return list(self._namespaces.get(namespace, ()))
+
+    def settle(self, library: Library) -> None:
+        """Note that a library has been read, or has failed. Needs the mutex."""
+        self._catch_up()
+        for name in library.ops:
+            self._named.setdefault(name, {})[library] = None
+            self._note_namespace(library, name)
+        for pattern in (None, *(library._provides or ())):
+            self._unread.get(pattern, {}).pop(library, None)
+
+    def _catch_up(self) -> None:
+        if not self._changed:
+            return
+        changed = list(self._changed)
+        for library in changed:
+            for pattern in (None,) if library._provides is None else library._provides:
+                self._note_namespace(library, pattern or "")
+                if library.state == "pending" and library._offers is None:
+                    self._add_unread(library, pattern)
+            if library.state != "pending":
+                for name in library.ops:
+                    self._named.setdefault(name, {})[library] = None
+                    self._note_namespace(library, name)
+        self._changed.clear()
+
+    def _add_unread(self, library: Library, pattern: str | None) -> None:
+        unread = self._unread.setdefault(pattern, {})
+        last = next(reversed(unread), library)
+        unread[library] = None
+        if last._rank > library._rank:
+            self._unread[pattern] = dict.fromkeys(_ranked(unread))
+
+    def _note_namespace(self, library: Library, name: str) -> None:
+        if namespace := name.rpartition("::")[0]:
+            self._namespaces.setdefault(namespace, {})[library] = None
+
+
+def engines_of(library: Library, name: str) -> list[str]:
+    if library._offers is not None:
+        return library._offers.get(name, [])
+    return [""] if library.state == "failed" and name in (library._provides or ()) else []
+
+
+def _ranked(libraries: Iterable[Library]) -> list[Library]:
+    return sorted(libraries, key=lambda library: library._rank)
