@@ -1,0 +1,104 @@
+"""A trained model as two nets that predict without the training plugin, here or in Caffe2."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops.formats.arguments import make_argument
+from lazyops.formats.messages import NetDef, OperatorDef
+from lazyops.graph import BlobReference, Net, scoped
+from lazyops.train.model import Model
+
+
+def export(
+    model: Model,
+    workspace: Mapping[str, Any],
+    inputs: str | Sequence[str],
+    outputs: str | Sequence[str],
+) -> tuple[Net, Net]:
+    """An init net that holds the weights, and a net that computes `outputs` from `inputs`.
+
+    The second has only the operators that this takes, with dropout and batch normalisation set
+    for prediction.
+    """
+    fed, results = _blobs(inputs), _blobs(outputs)
+    predict = extract_predictor(model.net.Proto(), fed, results)
+    stored = [BlobReference(name) for name in predict.external_input if name not in fed]
+    for blob in stored:
+        if blob not in model.parameters and not model.init_net.defines(blob):
+            raise ValueError(
+                f"the outputs cannot be computed without '{blob}': add it to the inputs"
+            )
+    init = store_blobs(f"{model.name}_init", workspace, stored)
+    return init, Net.from_proto(predict)
+
+
+def extract_predictor(net: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
+    """The part of a NetDef that predicts. Its external inputs are `inputs`, then the weights."""
+    forward = []
+    for operator in net.op:
+        if operator.is_gradient_op:
+            break
+        forward.append(_for_prediction(operator))
+    known = {name for operator in forward for name in (*operator.input, *operator.output)}
+    for name in (*inputs, *outputs):
+        if name not in known:
+            raise ValueError(f"the forward pass of net '{net.name}' has no blob '{name}'")
+    operators = _needed(forward, set(inputs), set(outputs))
+    external = dict.fromkeys(inputs)
+    made: set[str] = set()
+    for operator in operators:
+        external.update((name, None) for name in operator.input if name not in made)
+        made.update(operator.output)
+    external.update((name, None) for name in outputs if name not in made)
+    return NetDef(
+        name=f"{net.name}_predict",
+        op=operators,
+        external_input=list(external),
+        external_output=outputs,
+    )
+
+
+def store_blobs(name: str, workspace: Mapping[str, Any], blobs: Iterable[BlobReference]) -> Net:
+    """A net that gives the blobs the values that they have now."""
+    net = Net(name)
+    for blob in blobs:
+        if blob not in workspace:
+            raise ValueError(f"'{blob}' has no value in the workspace: run the init net first")
+        value = np.asarray(workspace[blob])
+        if value.dtype == np.float16:
+            # Caffe2 has no fill for float16.
+            net.FloatToHalf(net.const(value.astype(np.float32), blob + "_stored"), blob)
+        else:
+            net.const(value, blob, dtype=value.dtype)
+        net.Proto().external_output.append(blob)
+    return net
+
+
+def _needed(operators: Sequence[Any], given: set[str], needed: set[str]) -> list[Any]:
+    kept = []
+    for operator in reversed(operators):
+        # An operator that changes a given blob in place still applies; one that makes it does not.
+        made = set(operator.output) - given.difference(operator.input)
+        if not needed.isdisjoint(made):
+            needed = needed.difference(made).union(operator.input)
+            kept.append(operator)
+    return kept[::-1]
+
+
+def _for_prediction(original: Any) -> Any:
+    if original.type not in ("Dropout", "SpatialBN"):
+        return original
+    operator = OperatorDef()
+    operator.CopyFrom(original)
+    del operator.output[1:], operator.arg[:]
+    operator.arg.extend(argument for argument in original.arg if argument.name != "is_test")
+    operator.arg.append(make_argument("is_test", 1))
+    return operator
+
+
+def _blobs(names: str | Sequence[str]) -> list[BlobReference]:
+    return [scoped(name) for name in ([names] if isinstance(names, str) else names)]
