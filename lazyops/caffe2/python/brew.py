@@ -1,0 +1,245 @@
+"""Caffe2's layer helpers. Those with parameters are spellings of `lazyops.train`'s layers."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from lazyops import train
+from lazyops.caffe2.python import optimizer
+from lazyops.caffe2.python.model_helper import ModelHelper
+from lazyops.caffe2.python.modeling.initializers import Fill, update_initializer
+from lazyops.formats.messages import TensorProto
+from lazyops.graph import BlobReference, scoped
+
+Helper = Callable[..., Any]
+
+_GPU_SETTINGS = ("use_cudnn", "cudnn_exhaustive_search", "ws_nbytes_limit", "enable_tensor_core")
+_helpers: dict[str, Helper] = {}
+_scopes: ContextVar[Mapping[str, Mapping[str, Any]]] = ContextVar("arg_scope")
+
+
+def _name_of(helper: Helper | str) -> str:
+    return helper if isinstance(helper, str) else helper.__name__
+
+
+def has_helper(helper_or_helper_name: Helper | str) -> bool:
+    return _name_of(helper_or_helper_name) in _helpers
+
+
+def Register(helper: Helper) -> Helper:
+    """Make `helper(model, ...)` available as `brew.<its name>`, with argument scopes."""
+    name = helper.__name__
+    if name in _helpers:
+        raise AttributeError(f"brew already has a helper '{name}'")
+    signature = inspect.signature(helper)
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    ignored = _GPU_SETTINGS if helper.__module__ == __name__ else ()
+
+    @functools.wraps(helper)
+    def with_scopes(*args: Any, **kwargs: Any) -> Any:
+        of_model = getattr(args[0] if args else kwargs.get("model"), "arg_scope", {})
+        defaults = {k: v for k, v in of_model.items() if takes_any or k in signature.parameters}
+        defaults.update(_scopes.get({}).get(name, {}))
+        for positional in signature.bind_partial(*args).arguments:
+            defaults.pop(positional, None)
+        return helper(*args, **{k: v for k, v in (defaults | kwargs).items() if k not in ignored})
+
+    _helpers[name] = with_scopes
+    return with_scopes
+
+
+def __getattr__(name: str) -> Helper:
+    if name not in _helpers:
+        raise AttributeError(f"brew has no helper '{name}'; it has {', '.join(sorted(_helpers))}")
+    return _helpers[name]
+
+
+@contextmanager
+def arg_scope(single_helper_or_list: Helper | Sequence[Helper], **kwargs: Any) -> Iterator[None]:
+    """Give these helpers default arguments."""
+    chosen = [single_helper_or_list] if callable(single_helper_or_list) else single_helper_or_list
+    scopes = dict(_scopes.get({}))
+    for name in map(_name_of, chosen):
+        scopes[name] = {**scopes.get(name, {}), **kwargs}
+    token = _scopes.set(scopes)
+    try:
+        yield
+    finally:
+        _scopes.reset(token)
+
+
+def _weight_and_bias(
+    weight_init: Fill | None, bias_init: Fill | None, weight_class: Any, bias_class: Any
+) -> dict[str, Any]:
+    return {
+        "weight": update_initializer(weight_class, weight_init, ("XavierFill", {})),
+        "bias": update_initializer(bias_class, bias_init, ("ConstantFill", {})),
+    }
+
+
+def _output(model: ModelHelper, blob_out: str | None) -> BlobReference:
+    return scoped(blob_out or model.net.next_name("layer"))
+
+
+@Register
+def fc(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    WeightInitializer: Any = None,
+    BiasInitializer: Any = None,
+    **kwargs: Any,
+) -> BlobReference:
+    kwargs |= _weight_and_bias(weight_init, bias_init, WeightInitializer, BiasInitializer)
+    return train.dense(model, blob_in, _output(model, blob_out), dim_in, dim_out, **kwargs)
+
+
+@Register
+def conv(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: int | Sequence[int],
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    WeightInitializer: Any = None,
+    BiasInitializer: Any = None,
+    group: int = 1,
+    **kwargs: Any,
+) -> BlobReference:
+    kwargs |= _weight_and_bias(weight_init, bias_init, WeightInitializer, BiasInitializer)
+    if kwargs.pop("no_bias", False):
+        kwargs["bias"] = None
+    name = _output(model, blob_out)
+    return train.conv(model, blob_in, name, dim_in, dim_out, kernel, group=group, **kwargs)
+
+
+@Register
+def conv_nd(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    dim_out: int,
+    kernel: int | Sequence[int],
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    kernels = [kernel] if isinstance(kernel, int) else kernel
+    return conv(model, blob_in, blob_out, dim_in, dim_out, kernels, *args, **kwargs)
+
+
+@Register
+def group_conv(model: ModelHelper, *args: Any, **kwargs: Any) -> Any:
+    return conv(model, *args, **kwargs)
+
+
+@Register
+def spatial_bn(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str | None,
+    dim_in: int,
+    init_scale: float = 1.0,
+    init_bias: float = 0.0,
+    ScaleInitializer: Any = None,
+    BiasInitializer: Any = None,
+    RunningMeanInitializer: Any = None,
+    RunningVarianceInitializer: Any = None,
+    **kwargs: Any,
+) -> BlobReference:
+    for name, kind, value in (
+        ("scale", ScaleInitializer, init_scale),
+        ("bias", BiasInitializer, init_bias),
+        ("mean", RunningMeanInitializer, 0),
+        ("variance", RunningVarianceInitializer, 1),
+    ):
+        kwargs[name] = update_initializer(kind, None, ("ConstantFill", {"value": float(value)}))
+    return train.batch_norm(model, blob_in, _output(model, blob_out), dim_in, **kwargs)
+
+
+@Register
+def prelu(
+    model: ModelHelper,
+    blob_in: str,
+    blob_out: str,
+    num_channels: int = 1,
+    slope_init: Fill | None = None,
+    **kwargs: Any,
+) -> Any:
+    fill = update_initializer(None, slope_init, ("ConstantFill", {"value": 0.25}))
+    slope = model.add_parameter(blob_out + "_slope", [num_channels], fill)
+    return model.net.PRelu([blob_in, slope], blob_out, **kwargs)
+
+
+@Register
+def dropout(model: ModelHelper, blob_in: str, blob_out: str, is_test: bool, **kwargs: Any) -> Any:
+    outputs = [blob_out, _companion(blob_out, "mask")]
+    return model.net.Dropout(blob_in, outputs, is_test=is_test, **kwargs)[0]
+
+
+@Register
+def lrn(model: ModelHelper, blob_in: str, blob_out: str, **kwargs: Any) -> Any:
+    return model.net.LRN(blob_in, [blob_out, _companion(blob_out, "scale")], **kwargs)[0]
+
+
+@Register
+def concat(model: ModelHelper, blobs_in: Sequence[str], blob_out: str, **kwargs: Any) -> Any:
+    if "axis" in kwargs:
+        kwargs.pop("order", None)
+    return model.net.Concat(blobs_in, [blob_out, _companion(blob_out, "concat_dims")], **kwargs)[0]
+
+
+def _companion(blob_out: str, suffix: str) -> str:
+    return f"_{blob_out}_{suffix}"
+
+
+@Register
+def depth_concat(model: ModelHelper, blobs_in: Sequence[str], blob_out: str, **kwargs: Any) -> Any:
+    return concat(model, blobs_in, blob_out, **kwargs)
+
+
+@Register
+def iter(model: ModelHelper, blob_out: str, **kwargs: Any) -> Any:
+    model.init_net.ConstantFill([], blob_out, shape=[1], value=0, dtype=TensorProto.INT64)
+    return model.net.Iter(blob_out, blob_out, **kwargs)
+
+
+@Register
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    if weight_decay > 0:
+        optimizer.add_weight_decay(model, weight_decay)
+
+
+def _plain(name: str, op_type: str) -> Helper:
+    def helper(model: ModelHelper, blob_in: Any, blob_out: Any = None, **kwargs: Any) -> Any:
+        return model.net.add_op(op_type, blob_in, blob_out, **kwargs)
+
+    helper.__name__ = helper.__qualname__ = name
+    return Register(helper)
+
+
+accuracy = _plain("accuracy", "Accuracy")
+arg_min = _plain("arg_min", "ArgMin")
+average_pool = _plain("average_pool", "AveragePool")
+batch_mat_mul = _plain("batch_mat_mul", "BatchMatMul")
+mat_mul = _plain("mat_mul", "MatMul")
+max_pool = _plain("max_pool", "MaxPool")
+reduce_sum = _plain("reduce_sum", "ReduceSum")
+relu = _plain("relu", "Relu")
+softmax = _plain("softmax", "Softmax")
+sub = _plain("sub", "Sub")
+sum = _plain("sum", "Sum")
+tanh = _plain("tanh", "Tanh")
+transpose = _plain("transpose", "Transpose")
