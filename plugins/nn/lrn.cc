@@ -36,11 +36,6 @@ struct Span {
 };
 
 template <class T>
-[[gnu::always_inline]] inline T inverse_power(T base, T exponent) {
-  return exponent == 0 ? 1 : lz::exp(-exponent * lz::log(base));
-}
-
-template <class T>
 LZ_HOT void compute_scale(Formula formula, Span span, const T* x, T* scale) {
   const T bias = T(formula.bias), weight = T(formula.alpha / formula.size);
   for (int64_t channel = 0; channel < span.channels; channel++) {
@@ -55,8 +50,16 @@ LZ_HOT void compute_scale(Formula formula, Span span, const T* x, T* scale) {
 template <class T>
 LZ_HOT void divide_by_power(Span span, const T* values, const T* scale, T beta, T* result) {
   for (int64_t channel = 0; channel < span.channels; channel++) {
-    for (int64_t i = span.at(channel), end = i + span.count; i < end; i++) {
-      result[i] = values[i] * inverse_power(scale[i], beta);
+    const int64_t begin = span.at(channel), end = begin + span.count;
+    if (beta == T(0.75)) {  // Nearly every model's choice, and two roots cost less than a power.
+      for (int64_t i = begin; i < end; i++) {
+        const T root = std::sqrt(scale[i]);
+        result[i] = values[i] / (root * std::sqrt(root));
+      }
+    } else {
+      for (int64_t i = begin; i < end; i++) {
+        result[i] = values[i] * (beta == 0 ? 1 : lz::exp(-beta * lz::log(scale[i])));
+      }
     }
   }
 }

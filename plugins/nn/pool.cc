@@ -119,30 +119,41 @@ template <class Pooler, class T>
   }
 }
 
-// Pools eight neighbouring windows at a time, none of which meets the padding of the width. The
-// last eight may overlap those before them.
-constexpr int kLanes = 8;
+// Spelled out as vectors, because compilers vectorise loads with gaps badly.
+constexpr int kLanes = 4;
+using Lanes = float __attribute__((vector_size(4 * kLanes)));
 
-template <int Stride, class Pooler, class T>
+template <int Stride>
+[[gnu::always_inline]] inline Lanes load_lanes(const float* from) {
+  Lanes first, second;
+  std::memcpy(&first, from, sizeof first);
+  if (Stride == 1) return first;
+  std::memcpy(&second, from + kLanes - 1, sizeof second);
+  return Lanes{first[0], first[2], second[1], second[3]};
+}
+
+// Pools at least kLanes windows that do not meet the padding of the width, in two vectors at a
+// time. The last vectors may overlap those before them.
+template <int Stride, class Pooler>
 [[gnu::always_inline]] inline void pool_lanes(Pooler pooler, const Axis& width, Lines lines,
-                                              Range outputs, T whole, const T* x, T* y) {
-  const T inside = T(lines.count() * width.kernel);
-  for (int64_t next = outputs.begin; next < outputs.end; next += kLanes) {
-    const int64_t position = std::min(next, outputs.end - kLanes);
-    T totals[kLanes];
-    std::fill_n(totals, kLanes, Pooler::template kStart<T>);
+                                              Range outputs, float whole, const float* x,
+                                              float* y) {
+  const float inside = static_cast<float>(lines.count() * width.kernel);
+  for (int64_t next = outputs.begin; next < outputs.end; next += 2 * kLanes) {
+    const int64_t left = std::min(next, outputs.end - kLanes);
+    const int64_t right = std::min(next + kLanes, outputs.end - kLanes);
+    const float *left_x = x + left * Stride - width.pad, *right_x = x + right * Stride - width.pad;
+    Lanes left_total = Lanes{} + Pooler::template kStart<float>, right_total = left_total;
     lines.for_each([&](int64_t line) INLINED {
-      const T* from = x + line + width.source(position, 0);
-      for (const T* end = from + width.kernel; from < end; from++) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < kLanes; lane++) {
-          totals[lane] = pooler.add(totals[lane], from[lane * Stride]);
-        }
+      for (int64_t i = line; i < line + width.kernel; i++) {
+        left_total = pooler.add(left_total, load_lanes<Stride>(left_x + i));
+        right_total = pooler.add(right_total, load_lanes<Stride>(right_x + i));
       }
     });
-    for (int lane = 0; lane < kLanes; lane++) {
-      y[position + lane] = pooler.finish(totals[lane], inside, whole);
-    }
+    left_total = pooler.finish(left_total, Lanes{} + inside, Lanes{} + whole);
+    right_total = pooler.finish(right_total, Lanes{} + inside, Lanes{} + whole);
+    std::memcpy(y + left, &left_total, sizeof(Lanes));
+    std::memcpy(y + right, &right_total, sizeof(Lanes));
   }
 }
 

@@ -300,9 +300,10 @@ void multiply_by_dots(Call call, const Product<float>& p) {
 
 void multiply(Call call, const PackedProduct& product) {
   const Product<float>& p = product.each;
+  // Rows of a transposed matrix are gathered for each block, so there the blocks are wider.
+  const int64_t max_depth = even_piece(p.k, p.transpose_a ? kMaxDepth / 3 : kMaxDepth);
   // A block holds a part of one deep group, or several shallow groups.
-  const int64_t max_depth = even_piece(p.k, kMaxDepth);
-  const int64_t block_groups = p.k > kMaxDepth ? 1 : even_piece(product.groups, kMaxDepth / p.k);
+  const int64_t block_groups = p.k > max_depth ? 1 : even_piece(product.groups, kMaxDepth / p.k);
   const int64_t group_blocks = divide_up(product.groups, block_groups);
   const int64_t max_panels = kBlockFloats / (max_depth * block_groups * kPanelWidth);
   const int64_t row_panels = divide_up(p.n, kPanelWidth);
