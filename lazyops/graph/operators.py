@@ -59,7 +59,7 @@ def attributes_for(operator: Any, op_def: Any, *, strict: bool) -> dict[str, Any
     """The attributes to call `operator` with. Unless `strict`, those that it lacks are dropped."""
     signature = getattr(operator, "signature", None)
     declared = {attribute.name for attribute in signature.attributes} if signature else set()
-    keeps_all = strict or signature is None or getattr(operator, "takes_any_attribute", False)
+    keeps_all = strict or signature is None
     # Stores tell worlds apart by the operator's name.
     attributes = {"name": op_def.name} if op_def.name and "name" in declared else {}
     given = set()

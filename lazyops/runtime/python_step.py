@@ -18,7 +18,10 @@ def python_step(
         step: Callable[[], None] = create_step(workspace, op_def)
         return step
     inputs, outputs, blobs = op_def.input[:], op_def.output[:], workspace.blobs
+    prefix = f"{op_def.type}: "
     attributes = {name: _decoded(value) for name, value in attributes.items()}
+    if hasattr(operator, "signature"):  # A framework's function has none, and takes no count.
+        attributes["num_outputs"] = len(outputs)
 
     def run() -> None:
         for name in inputs:
@@ -32,11 +35,10 @@ def python_step(
             for name, value in zip(outputs, results, strict=False):
                 blobs.feed(name, value)
         except OpError as error:
-            raise type(error)(f"{place}: {str(error).removeprefix(f'{op_type}: ')}") from error
+            raise type(error)(f"{place}: {str(error).removeprefix(prefix)}") from error
         except Exception as error:
             raise OpError(f"{place}: {type(error).__name__}: {error}") from error
 
-    op_type = op_def.type
     return run
 
 
