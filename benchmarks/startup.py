@@ -10,7 +10,9 @@ from pathlib import Path
 
 from timing import serve
 
-REGISTER = "import lazyops\nfor i in range({count}): lazyops.register(f'libraries/lib{{i}}.so'{provides})\n"
+REGISTER = """import lazyops
+for i in range({count}): lazyops.register(f'libraries/lib{{i}}.so'{provides})
+"""
 FIRST_RESULT = """import numpy
 assert lazyops.ops.n{last:05}.Scale(numpy.ones(4, 'float32'), factor=2.0)[0] == 2
 """

@@ -102,7 +102,7 @@ def test_strings_and_bytes(probe):
 )
 def test_what_is_no_tensor(probe, value, cause):
     with pytest.raises(OpError, match=f"probe::Identity: input 1: .*{cause}"):
-        probe.Identity(1.0, value)
+        probe.Identity(1, value)
 
 
 def test_counts(probe):

@@ -66,7 +66,7 @@ def test_every_dtype_bit_for_bit(tmp_path, file):
         if "le_hex" in entry:
             assert describe(value) == (entry["dtype"], entry["shape"], entry["le_hex"])
         else:
-            assert describe(value) in (entry["hex"], (entry["shape"], entry["hex"]))
+            assert describe(value) in (entry["hex"], (entry.get("shape"), entry["hex"]))
 
 
 @given(
