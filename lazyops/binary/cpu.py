@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+CPU_HINT = "rebuild it without -march=native, or register a plainer build among its fallbacks"
+
 _X86_LEVELS = {
     "x86-64-v2": "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe",

@@ -1,12 +1,119 @@
-"""Finds the true cause of a failed dlopen, from the files themselves."""
+"""Finds the true cause of a failed dlopen, from the files themselves.
+
+The loader's message says where it stopped, which tells several faults in one library apart.
+"""
 
 from __future__ import annotations
 
+import os
+import re
+
+from lazyops.binary.checks import EXECUTABLE_STACK_HINT, check_library
+from lazyops.binary.cpu import CPU_HINT
+from lazyops.binary.dependencies import Dependencies, Linked, read_linked
+from lazyops.binary.dynamic import DF_1_NOOPEN, Dynamic
+from lazyops.binary.elf import PT_TLS, ElfFile
+from lazyops.binary.missing import explain_unmet, explain_versions
 from lazyops.binary.text import excerpt
+from lazyops.binary.unresolved import explain_undefined
 from lazyops.errors import LoadError
+
+_UNDEFINED = re.compile(r"undefined symbol: ([^,]+)")
+_NOT_OPENED = ": cannot open shared object file: No such file"
 
 
 def diagnose(path: str, loader_message: str) -> LoadError:
     """The error to report for a library on which dlopen failed with this message."""
-    message = f"the system loader refused it: {excerpt(loader_message)}"
-    return LoadError(path, "load_failed", message, "run with LD_DEBUG=libs to see the loader work")
+    try:
+        check_library(path)
+        error = _explain(Dependencies(read_linked(path)), loader_message)
+    except LoadError as found:
+        return LoadError(path, found.reason, found.detail, found.hint)
+    return error or LoadError(
+        path,
+        "load_failed",
+        f"the system loader refused it: {excerpt(loader_message)}",
+        "run with LD_DEBUG=libs to see what the loader does",
+    )
+
+
+def _explain(dependencies: Dependencies, message: str) -> LoadError | None:
+    root = dependencies.root
+    for unmet in dependencies.unmet:
+        if os.path.basename(unmet.name) in message:
+            return explain_unmet(dependencies, unmet)
+    named = (linked for linked in dependencies.libraries if message.startswith(f"{linked.path}:"))
+    culprit = next(named, None) or _by_name(dependencies, message)
+    if undefined := _UNDEFINED.search(message):
+        return explain_undefined(dependencies, culprit or root, undefined[1])
+    if "static TLS" in message:
+        return _explain_static_tls(root, culprit, message)
+    if culprit is not None and (error := _explain_refusal(root, culprit, message)):
+        return error
+    if error := explain_versions(dependencies):
+        return error
+    # The message may be in another language, or from another C library.
+    if culprit is not None and not dependencies.unmet:
+        return explain_undefined(dependencies, culprit, None)
+    return None
+
+
+def _by_name(dependencies: Dependencies, message: str) -> Linked | None:
+    """Until a dependency is mapped, the loader calls it by the name that it was needed by."""
+    named = (linked for linked in dependencies.libraries if message.startswith(f"{linked.name}:"))
+    return next(named, None)
+
+
+def _subject(linked: Linked) -> str:
+    if linked.user is None:
+        return "it"
+    return f"{linked.user.needs(linked.name)}, and {excerpt(linked.path)}"
+
+
+def _explain_static_tls(root: Linked, culprit: Linked | None, message: str) -> LoadError:
+    # The variables may belong to a library that is loaded already, and that this one refers to.
+    path = culprit.path if culprit else message.rpartition(": ")[0]
+    subject = _subject(culprit) if culprit else excerpt(path)
+    with ElfFile(path if os.path.isfile(path) else root.path) as elf:
+        segment = elf.segment(PT_TLS)
+    amount = f"{segment[6]:,} bytes of " if segment else ""
+    return LoadError(
+        root.path,
+        "static_tls",
+        f"{subject} needs {amount}static TLS (initial-exec thread-local storage), "
+        "and the process has too little left",
+        f"start Python with LD_PRELOAD={excerpt(path)}, or rebuild that library with "
+        "-ftls-model=global-dynamic",
+    )
+
+
+def _explain_refusal(root: Linked, culprit: Linked, message: str) -> LoadError | None:
+    path, subject = root.path, _subject(culprit)
+    complaint = message.removeprefix(f"{culprit.path}: ").removeprefix(f"{culprit.name}: ")
+    if _NOT_OPENED in message:
+        return LoadError(
+            path,
+            "missing_dependency",
+            f"{subject} exists, but the system loader did not look there",
+            "the loader remembers folders that were absent when it first looked: restart Python",
+        )
+    if "executable stack" in complaint:
+        detail = f"{subject} asks for an executable stack, which this system forbids"
+        return LoadError(path, "executable_stack", detail, EXECUTABLE_STACK_HINT)
+    if "ISA level" in complaint:
+        detail = f"{subject} is built for a higher x86-64 level than this CPU has"
+        return LoadError(path, "cpu_features", detail, CPU_HINT)
+    if "OS ABI" in complaint or "ABI version" in complaint:
+        detail = f"{subject} is built for another operating system ({excerpt(complaint)})"
+        return LoadError(path, "wrong_platform", detail, "use a build for Linux")
+    if os.statvfs(culprit.path).f_flag & os.ST_NOEXEC:
+        detail = f"{subject} is on a file system that is mounted noexec"
+        return LoadError(path, "permission_denied", detail, "move it to another file system")
+    if complaint.startswith(("ELF ", "nonzero padding", "object file has no")):
+        detail = f"{subject} is damaged: {excerpt(complaint)}"
+        return LoadError(path, "damaged", detail, "download or build it again")
+    with ElfFile(culprit.path) as elf:
+        if Dynamic(elf).has_flag_1(DF_1_NOOPEN):
+            detail = f"{subject} is marked as not to be loaded at run time"
+            return LoadError(path, "not_shared", detail, "link it again without -z nodlopen")
+    return None

@@ -33,7 +33,8 @@ _NOTE = Struct("=III")
 
 # The magic number, 64 bits, this machine's byte order, version 1.
 HOST_IDENT = b"\x7fELF\2" + (b"\1" if sys.byteorder == "little" else b"\2") + b"\1"
-_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21, "s390x": 22, "riscv64": 243}
+X86_64 = 62
+_MACHINES = {"x86_64": X86_64, "aarch64": 183, "ppc64le": 21, "s390x": 22, "riscv64": 243}
 HOST_MACHINE = _MACHINES.get(os.uname().machine)
 
 # One read of this size holds the headers, and the manifest of a small plugin.

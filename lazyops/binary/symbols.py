@@ -1,4 +1,4 @@
-"""The dynamic symbols of a library, and the versions that it needs and defines."""
+"""The dynamic symbols of a library."""
 
 from __future__ import annotations
 
@@ -14,23 +14,16 @@ from lazyops.binary.dynamic import (
     DT_STRSZ,
     DT_STRTAB,
     DT_SYMTAB,
-    DT_VERDEF,
-    DT_VERNEED,
     Dynamic,
 )
 from lazyops.binary.elf import ElfFile
 
 MAX_SYMBOLS = 1 << 21
 MAX_STRING_TABLE_BYTES = 256 << 20
-MAX_VERSIONS = 4096
 
 _SYMBOL = Struct("=IBxH16x")
 _GNU_HASH_HEADER = Struct("=III4x")
-_VERSION_NEED = Struct("=2xHIII")
-_NEEDED_VERSION = Struct("=4xH2xII")
-_VERSION_DEFINITION = Struct("=2xH8xII")
 _STB_LOCAL, _STB_WEAK = 0, 2
-_VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _CHUNK_BYTES = 24 << 10
 
 
@@ -112,44 +105,3 @@ def _count_relocated_symbols(dynamic: Dynamic) -> int:
             chunk = dynamic.elf.read_at(address, count, "relocation table")
             highest = max(highest, max(memoryview(chunk).cast("Q")[1::3]) >> 32)
     return highest + 1
-
-
-def needed_versions(dynamic: Dynamic) -> list[tuple[str, str]]:
-    """(library, version) for each symbol version that must be there."""
-    elf = dynamic.elf
-    needs: list[tuple[str, str]] = []
-    address = dynamic.values.get(DT_VERNEED)
-    remaining = MAX_VERSIONS
-    while address is not None:
-        record = elf.read_at(address, _VERSION_NEED.size, "version table")
-        _, file, step, next_record = _VERSION_NEED.unpack(record)
-        library, position = dynamic.string(file), address
-        while True:
-            remaining -= 1
-            if remaining < 0:
-                raise elf.beyond_limit(f"more than {MAX_VERSIONS:,} symbol versions")
-            position += step
-            record = elf.read_at(position, _NEEDED_VERSION.size, "version table")
-            flags, name, step = _NEEDED_VERSION.unpack(record)
-            if not flags & _VER_FLG_WEAK:
-                needs.append((library, dynamic.string(name)))
-            if not step:
-                break
-        address = address + next_record if next_record else None
-    return needs
-
-
-def defined_versions(dynamic: Dynamic) -> list[str]:
-    elf = dynamic.elf
-    versions: list[str] = []
-    address = dynamic.values.get(DT_VERDEF)
-    for _ in range(MAX_VERSIONS + 1):
-        if address is None:
-            return versions
-        record = elf.read_at(address, _VERSION_DEFINITION.size, "version table")
-        flags, names, step = _VERSION_DEFINITION.unpack(record)
-        if not flags & _VER_FLG_BASE:
-            name = memoryview(elf.read_at(address + names, 4, "version table")).cast("I")[0]
-            versions.append(dynamic.string(name))
-        address = address + step if step else None
-    raise elf.beyond_limit(f"more than {MAX_VERSIONS:,} symbol versions")

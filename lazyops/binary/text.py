@@ -1,19 +1,14 @@
-"""Makes text that came from a file safe to show."""
+"""Makes text that came from a file fit for a message."""
 
 from __future__ import annotations
+
+from lazyops.errors import printable
 
 MAX_QUOTED_LENGTH = 2000
 
 
-def printable(text: str) -> str:
-    """`text` on one line, with the characters that could steer a terminal written as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def excerpt(text: str) -> str:
-    """As `printable`, and short enough for a message."""
+    """`text` on one line, of bounded length, and with nothing that could steer a terminal."""
     if len(text) > MAX_QUOTED_LENGTH:
         text = text[:MAX_QUOTED_LENGTH] + "..."
     return printable(text)

@@ -1,0 +1,191 @@
+"""Works out which files the system loader would map for a library."""
+
+from __future__ import annotations
+
+import os
+
+from lazyops._native import dl
+from lazyops.binary.dynamic import DF_1_NODEFLIB, DT_VERSYM, Dynamic
+from lazyops.binary.elf import ElfFile
+from lazyops.binary.structure import check_structure
+from lazyops.binary.text import excerpt
+from lazyops.binary.versions import needed_versions
+from lazyops.errors import LoadError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from lazyops.binary.search import Search
+
+MAX_LIBRARIES = 4096
+MAX_CANDIDATES = 200_000
+
+# The loader passes over these and goes on searching.
+_PASSED_OVER = ("wrong_platform", "permission_denied", "dangling_symlink")
+
+
+class Linked:
+    """A sound library, and the `user` that needs it by `name`. Raises LoadError if it is not."""
+
+    def __init__(self, elf: ElfFile, name: str = "", user: Linked | None = None) -> None:
+        dynamic = Dynamic(elf)
+        check_structure(dynamic)
+        self.path = elf.path
+        self.folder = os.path.dirname(elf.path) or "."
+        self.inode = elf.identity[:2]
+        self.name = name
+        self.user = user
+        self.soname = dynamic.soname
+        self.needed = dynamic.needed
+        self.rpath = dynamic.rpath
+        self.runpath = dynamic.runpath
+        self.uses_system_folders = not dynamic.has_flag_1(DF_1_NODEFLIB)
+        self.needed_versions = needed_versions(dynamic)
+        self.has_versions = DT_VERSYM in dynamic.values
+        # False where the loader might choose another file for this name or one above it.
+        self.is_sure = True
+
+    def chain(self) -> list[Linked]:
+        """From the library that was asked for down to this one."""
+        chain = [self]
+        while chain[-1].user is not None:
+            chain.append(chain[-1].user)
+        return chain[::-1]
+
+    def needs(self, what: str) -> str:
+        """The start of a message, such as "it needs libleaf.so (through libmiddle.so)"."""
+        through = " -> ".join(linked.name for linked in self.chain()[1:])
+        return f"it needs {excerpt(what)}" + (f" (through {excerpt(through)})" if through else "")
+
+
+def read_linked(path: str, name: str = "", user: Linked | None = None) -> Linked:
+    with ElfFile(path) as elf:
+        return Linked(elf, name, user)
+
+
+def try_linked(path: str) -> Linked | None:
+    """For a library in the process, whose file may since have been removed or replaced."""
+    try:
+        return read_linked(path)
+    except LoadError:
+        return None
+
+
+class Unmet:
+    """A dependency for which no sound file was found.
+
+    `broken` is the error of the file on which the loader would stop, if there is one.
+    """
+
+    def __init__(self, name: str, user: Linked) -> None:
+        self.name = name
+        self.user = user
+        self.broken: LoadError | None = None
+        self.passed_over: list[LoadError] = []
+        self.is_sure = user.is_sure
+
+    def blame(self, cause: LoadError) -> LoadError:
+        """The error of one of the files tried, as an error of the library that was asked for."""
+        return LoadError(
+            self.user.chain()[0].path,
+            cause.reason,
+            f"{self.user.needs(self.name)}, but {about_file(cause)}",
+            f"for {excerpt(self.name)}: {cause.hint}",
+        )
+
+
+def about_file(error: LoadError) -> str:
+    """An error's detail, with the file named in place of "it"."""
+    subject, _, rest = error.detail.partition(" ")
+    path = excerpt(error.library)
+    return f"{path} {rest}" if subject == "it" else f"for {path} {error.detail}"
+
+
+class Dependencies:
+    """The libraries that loading `root` would add to this process, in the loader's order."""
+
+    def __init__(self, root: Linked) -> None:
+        self.root = root
+        self.libraries = [root]
+        self.unmet: list[Unmet] = []
+        # Only the kernel's vDSO and the interpreter itself have no path.
+        self.loaded = [(path, soname) for path, soname in dl.loaded_libraries() if "/" in path]
+        self._loaded_names = {path: path for path, _ in self.loaded}
+        self._loaded_names.update((soname, path) for path, soname in reversed(self.loaded))
+        self._found: dict[str, Linked | None] = {root.soname: root} if root.soname else {}
+        self._search: Search | None = None
+        self._candidates_left = MAX_CANDIDATES
+        for user in self.libraries:
+            for name in user.needed:
+                if name not in self._found and self.loaded_path(name) is None:
+                    self._find(name, user)
+
+    @property
+    def search(self) -> Search:
+        if self._search is None:
+            from lazyops.binary.search import Search
+
+            self._search = Search(self._loaded_names.get("libc.so.6", ""))
+        return self._search
+
+    def loaded_path(self, name: str) -> str | None:
+        """The library in this process that answers to a name, which then needs no search."""
+        if name in self._loaded_names:
+            return self._loaded_names[name]
+        # The loader also remembers the name by which a library was needed.
+        namesake = next((path for path, _ in self.loaded if path.endswith(f"/{name}")), None)
+        if namesake is not None:
+            users = (try_linked(path) for path, _ in reversed(self.loaded))
+            if any(user is not None and name in user.needed for user in users):
+                self._loaded_names[name] = namesake
+                return namesake
+        return None
+
+    def provider(self, name: str) -> Linked | None:
+        """The library that answers to a name, loaded or not."""
+        path = self.loaded_path(name)
+        return self._found.get(name) if path is None else try_linked(path)
+
+    def is_known(self, name: str) -> bool:
+        return name in self._found or self.loaded_path(name) is not None
+
+    def existing_candidates(self, name: str, user: Linked) -> Iterator[tuple[str, bool]]:
+        for path, is_sure in self.search.candidates(name, user):
+            self._candidates_left -= 1
+            if self._candidates_left < 0 or len(self.libraries) > MAX_LIBRARIES:
+                raise LoadError(
+                    self.root.path,
+                    "too_large",
+                    "it has more dependencies and search folders than lazyops follows",
+                    "if the file is not damaged, link it against fewer libraries",
+                )
+            if os.access(path, os.F_OK, follow_symlinks=False):
+                yield path, is_sure
+
+    def _find(self, name: str, user: Linked) -> None:
+        unmet = Unmet(name, user)
+        for path, is_sure in self.existing_candidates(name, user):
+            try:
+                linked = read_linked(path, name, user)
+            except LoadError as error:
+                if error.reason in _PASSED_OVER:
+                    unmet.passed_over.append(error)
+                    continue
+                unmet.broken = error
+                # A file beyond our limits may be one that the loader can use.
+                unmet.is_sure &= is_sure and error.reason != "too_large"
+                break
+            linked.is_sure = unmet.is_sure and is_sure
+            self._add(linked)
+            return
+        self._found[name] = None
+        self.unmet.append(unmet)
+
+    def _add(self, linked: Linked) -> None:
+        same = next((other for other in self.libraries if other.inode == linked.inode), linked)
+        if same is linked:
+            self.libraries.append(linked)
+        self._found[linked.name] = same
+        if linked.soname:
+            self._found.setdefault(linked.soname, same)
