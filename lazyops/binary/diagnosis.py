@@ -5,6 +5,7 @@ The loader's message says where it stopped, which tells several faults in one li
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 
@@ -12,14 +13,14 @@ from lazyops.binary.checks import EXECUTABLE_STACK_HINT, check_library
 from lazyops.binary.cpu import CPU_HINT
 from lazyops.binary.dependencies import Dependencies, Linked, read_linked
 from lazyops.binary.dynamic import DF_1_NOOPEN, Dynamic
-from lazyops.binary.elf import PT_TLS, ElfFile
+from lazyops.binary.elf import PT_TLS, ElfFile, identity_of
 from lazyops.binary.missing import explain_unmet, explain_versions
 from lazyops.binary.text import excerpt
 from lazyops.binary.unresolved import explain_undefined
 from lazyops.errors import LoadError
 
 _UNDEFINED = re.compile(r"undefined symbol: ([^,]+)")
-_NOT_OPENED = ": cannot open shared object file: No such file"
+_NOT_OPENED = "cannot open shared object file: No such file"
 
 
 def diagnose(path: str, loader_message: str) -> LoadError:
@@ -42,13 +43,12 @@ def _explain(dependencies: Dependencies, message: str) -> LoadError | None:
     for unmet in dependencies.unmet:
         if os.path.basename(unmet.name) in message:
             return explain_unmet(dependencies, unmet)
-    named = (linked for linked in dependencies.libraries if message.startswith(f"{linked.path}:"))
-    culprit = next(named, None) or _by_name(dependencies, message)
+    culprit, complaint = _split_message(dependencies, message)
     if undefined := _UNDEFINED.search(message):
         return explain_undefined(dependencies, culprit or root, undefined[1])
     if "static TLS" in message:
         return _explain_static_tls(root, culprit, message)
-    if culprit is not None and (error := _explain_refusal(root, culprit, message)):
+    if culprit is not None and (error := _explain_refusal(root, culprit, complaint)):
         return error
     if error := explain_versions(dependencies):
         return error
@@ -58,10 +58,16 @@ def _explain(dependencies: Dependencies, message: str) -> LoadError | None:
     return None
 
 
-def _by_name(dependencies: Dependencies, message: str) -> Linked | None:
-    """Until a dependency is mapped, the loader calls it by the name that it was needed by."""
-    named = (linked for linked in dependencies.libraries if message.startswith(f"{linked.name}:"))
-    return next(named, None)
+def _split_message(dependencies: Dependencies, message: str) -> tuple[Linked | None, str]:
+    """The library that the message starts with, under any of its paths or names, and the rest."""
+    for separator in re.finditer(": ", message):
+        name, inode = message[: separator.start()], None
+        with contextlib.suppress(OSError, ValueError):
+            inode = identity_of(os.stat(name))[:2]
+        for linked in dependencies.libraries:
+            if linked.inode == inode or linked.name == name:
+                return linked, message[separator.end() :]
+    return None, message
 
 
 def _subject(linked: Linked) -> str:
@@ -87,10 +93,9 @@ def _explain_static_tls(root: Linked, culprit: Linked | None, message: str) -> L
     )
 
 
-def _explain_refusal(root: Linked, culprit: Linked, message: str) -> LoadError | None:
+def _explain_refusal(root: Linked, culprit: Linked, complaint: str) -> LoadError | None:
     path, subject = root.path, _subject(culprit)
-    complaint = message.removeprefix(f"{culprit.path}: ").removeprefix(f"{culprit.name}: ")
-    if _NOT_OPENED in message:
+    if _NOT_OPENED in complaint:
         return LoadError(
             path,
             "missing_dependency",

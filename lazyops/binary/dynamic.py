@@ -67,7 +67,7 @@ def _read_entries(elf: ElfFile) -> list[tuple[int, int]]:
     # The loader reads on to the closing entry, whatever size the segment claims.
     for size in (segment[5], available):
         count = min(size, available, MAX_ENTRIES * _ENTRY.size) // _ENTRY.size
-        entries = []
+        entries: list[tuple[int, int]] = []
         for entry in _ENTRY.iter_unpack(elf.read(offset, count * _ENTRY.size)):
             if not entry[0]:
                 return entries
