@@ -1,0 +1,55 @@
+"""Show what a library provides and needs, without loading it."""
+
+from __future__ import annotations
+
+import argparse
+
+import lazyops
+from lazyops.binary.dependencies import Dependencies, read_linked
+from lazyops.binary.manifest import read_manifest
+from lazyops.cli.listing import operators_of, title
+from lazyops.cli.output import add_json_option, print_json, print_lines, print_table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("library", metavar="LIBRARY", help="the path of a shared library")
+    add_json_option(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    library = lazyops.Registry().register(options.library)
+    operators = operators_of(library)
+    entries = read_manifest(library.path).entries
+    features = sorted({feature for entry in entries for feature in entry.cpu_features})
+    needs = _direct_dependencies(library.path)
+    if options.json:
+        print_json(
+            {
+                "path": library.path,
+                "kind": library.kind,
+                "operators": operators,
+                "cpu_features": features,
+                "dependencies": [{"name": name, "path": path} for name, path in needs.items()],
+            }
+        )
+        return 0
+    print_lines(f"{library.path}: a {library.kind} library")
+    if features:
+        print_lines(f"needs a CPU with {', '.join(features)}")
+    print()
+    if operators:
+        rows = ((each["signature"] or title(each), each["doc"]) for each in operators)
+        print_table(["Operator", "Description"], rows)
+    else:
+        print_lines("It has no manifest, so only loading it would show any operators.")
+    if needs:
+        print()
+        absent = "missing or unusable: see `lazyops check`"
+        print_table(["Needs", "File"], ((name, path or absent) for name, path in needs.items()))
+    return 0
+
+
+def _direct_dependencies(path: str) -> dict[str, str | None]:
+    dependencies = Dependencies(read_linked(path))
+    providers = {name: dependencies.provider(name) for name in dependencies.root.needed}
+    return {name: linked.path if linked else None for name, linked in providers.items()}

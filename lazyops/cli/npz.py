@@ -1,0 +1,61 @@
+"""Named arrays in NumPy's .npz files, with no pickles either way."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from lazyops.cli.output import CommandError
+
+
+def read_arrays(path: str) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        start = file.read(6)
+        if start == b"\x93NUMPY":
+            raise CommandError(f"{path} holds one array with no name: use np.savez(path, name=x)")
+        if not start.startswith(b"PK"):
+            raise CommandError(f"{path} is {'not an .npz file' if start else 'empty'}")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                names = [name for name in archive.namelist() if not name.endswith("/")]
+                return {name.removesuffix(".npy"): _read(archive, name, path) for name in names}
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise CommandError(f"{path} is cut off or damaged: {error}") from None
+
+
+def _read(archive: zipfile.ZipFile, name: str, path: str) -> Any:
+    with archive.open(name) as member:
+        try:
+            return np.lib.format.read_array(member, allow_pickle=False)
+        except ValueError as error:
+            cause = str(error)
+    if "allow_pickle" in cause:
+        cause = "it holds pickled objects, which could run code; save numbers or strings"
+    elif "magic string" in cause:
+        cause = "it is not a NumPy array"
+    raise CommandError(f"cannot read {name!r} from {path}: {cause}")
+
+
+def storable(name: str, value: Any) -> Any:
+    """A blob as an array that needs no pickle."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    if not isinstance(value, np.ndarray):
+        raise CommandError(f"blob {name!r} is a resource, which an .npz file cannot hold")
+    if any(string.endswith(b"\0") for string in value.flat):
+        raise CommandError(f"blob {name!r} has strings that end in NUL, which .npz would drop")
+    return value.astype(np.bytes_)
+
+
+def write_arrays(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
+    # np.savez would take blobs named "file" or "allow_pickle" for its own arguments.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
