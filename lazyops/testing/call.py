@@ -39,7 +39,8 @@ class OpCall:
         self._strict = isinstance(op, str)
         if isinstance(op, str):
             if num_outputs is None:
-                num_outputs = self._registry.lookup(op, engine).signature.min_outputs
+                signature = getattr(self._registry.lookup(op, engine), "signature", None)
+                num_outputs = signature.min_outputs if signature else 1
             device = None if random_seed is None else DeviceOption(random_seed=random_seed)
             op = make_operator(
                 op,

@@ -155,7 +155,8 @@ def dense_gradient(gradient: Any, x: Array, label: str) -> Array:
         return np.zeros_like(x)
     if isinstance(gradient, GradientSlice):
         dense = np.zeros_like(x)
-        np.add.at(dense, gradient.indices, gradient.values)
+        indices, values = map(np.asarray, gradient)
+        np.add.at(dense, indices, values)
         return dense
     if gradient.shape != x.shape:
         raise AssertionError(f"the gradient of {label} has shape {gradient.shape}, not {x.shape}")

@@ -70,7 +70,7 @@ def as_array(value: Any) -> np.ndarray[Any, Any]:
         return array
     # NumPy's fixed-width strings would drop trailing NULs.
     texts = np.array(value, dtype=object)
-    texts.flat = [text.encode() if isinstance(text, str) else text for text in texts.flat]
+    texts.flat[:] = [text.encode() if isinstance(text, str) else text for text in texts.flat]
     return texts
 
 

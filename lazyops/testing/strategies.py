@@ -44,7 +44,7 @@ def floats_of(
 ) -> st.SearchStrategy[float]:
     """Hypothesis refuses bounds, such as 0.1, that a narrow type cannot hold: round them."""
     dtype = np.dtype(dtype)
-    low, high = (None if bound is None else float(dtype.type(bound)) for bound in (low, high))
+    low, high = (None if bound is None else float(np.array(bound, dtype)) for bound in (low, high))
     options["width"] = 8 * dtype.itemsize
     return st.floats(low, high, **options)
 

@@ -41,7 +41,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.data)
+        return tuple(np.shape(self.data))
 
     def fetch(self) -> Any:
         return self.data.copy() if isinstance(self.data, np.ndarray) else self.data

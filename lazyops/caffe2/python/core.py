@@ -128,7 +128,7 @@ def ScopedName(name: str | bytes) -> str:
     return scope.CurrentNameScope() + str(C.blob_name(name))
 
 
-def output_to_list(op_output: Any) -> list[BlobReference]:
+def output_to_list(op_output: Any) -> list[Any]:
     return [op_output] if isinstance(op_output, str) else list(op_output)
 
 
@@ -154,7 +154,6 @@ def CreatePythonOperator(
     grad_f: Source | None = None,
     pass_workspace: bool = False,
     python_func_type: Callable[[Any], Any] | None = None,
-    *args: Any,
     **kwargs: Any,
 ) -> OperatorDef:
     from lazyops.graph.python_op import python_attributes
@@ -164,7 +163,7 @@ def CreatePythonOperator(
         grad_f and adapt_function(grad_f, python_func_type, pass_workspace),
         pass_workspace=pass_workspace,
     )
-    return CreateOperator("Python", inputs, outputs, *args, **attributes, **kwargs)
+    return CreateOperator("Python", inputs, outputs, **attributes, **kwargs)
 
 
 class GradientRegistry:

@@ -25,7 +25,9 @@ def InitOpsLibrary(name: str | os.PathLike[str], trigger_lazy: bool = True) -> N
     if operator := _operator_of(name):
         default_registry.has_op(operator)
     elif library := request(name):
-        library.load()
+        # The handler is for lazy loads: this caller is there to catch the error.
+        with default_registry.error_handler(None):
+            library.retry()
         if trigger_lazy:
             lazy.trigger()
 

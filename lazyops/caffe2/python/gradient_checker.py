@@ -118,7 +118,9 @@ def _run_with_gradients(
     blobs.update(values)
     workspace.RunNetOnce(trained)
     return [
-        dense_gradient(fetch_gradient(blobs, gradient_of[name]), blobs[name], name)
+        dense_gradient(
+            fetch_gradient(blobs, gradient_of.get(core.BlobReference(name))), blobs[name], name
+        )
         for name in inputs
     ]
 

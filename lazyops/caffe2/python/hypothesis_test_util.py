@@ -97,7 +97,7 @@ def elements_of_type(
 def arrays(
     dims: Any, dtype: DTypeLike = np.float32, elements: Strategy | None = None, unique: bool = False
 ) -> Strategy:
-    shape = [dims] if isinstance(dims, int | np.integer) else dims
+    shape = [int(dims)] if isinstance(dims, int | np.integer) else dims
     values = elements_of_type(dtype) if elements is None else elements
     return strategies.tensors(shape, dtype, values, unique=unique)
 

@@ -13,6 +13,7 @@ from lazyops.caffe2.proto import caffe2_pb2
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import _import_c_extension, lazy, scope
 from lazyops.caffe2.python._import_c_extension import Workspace as _Wrapper
+from lazyops.errors import OpError
 from lazyops.registry import default_registry
 
 C = _import_c_extension
@@ -190,7 +191,15 @@ def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     created = _Wrapper.current.nets.get(name if type(name) is str else GetNetName(name))
     if created is None:
         raise RuntimeError(f"Can't find net {GetNetName(name)!r}: call CreateNet first")
-    created.run(num_iter)
+    try:
+        created.run(num_iter)
+    except OpError as error:
+        if not allow_fail:
+            raise
+        import logging
+
+        logging.getLogger(__name__).warning("%s", error)
+        return False
     return True
 
 

@@ -58,10 +58,10 @@ def given(*strategies: Any, **named_strategies: Any) -> Callable[[Any], Callable
 
     def decorate(test: Callable[..., None]) -> Callable[..., None]:
         def on_one_example() -> Callable[..., None]:
-            drawn: Callable[..., None] = hypothesis.given(*strategies, **named_strategies)(test)
+            # A function takes only one settings decorator, and this one may have its own.
             own = getattr(test, "_hypothesis_internal_use_settings", None)
-            # A test takes only one settings decorator, and this one may have its own already.
-            vars(drawn)["_hypothesis_internal_settings_applied"] = False
+            vars(test).pop("_hypothesis_internal_settings_applied", None)
+            drawn: Callable[..., None] = hypothesis.given(*strategies, **named_strategies)(test)
             return hypothesis.settings(own, max_examples=1)(drawn)
 
         seeded, unseeded = hypothesis.seed(0)(on_one_example()), on_one_example()

@@ -1,0 +1,128 @@
+import subprocess
+import sys
+
+import hypothesis
+import numpy as np
+import pytest
+
+from lazyops.caffe2.python import core, gradient_checker, workspace
+from lazyops.testing.recording import read_recording
+
+# Importing it loads Caffe2's profile, which the other tests must not get.
+from lazyops.caffe2.python import hypothesis_test_util as hu  # isort: skip
+
+hypothesis.settings.load_profile("lazyops")
+
+X = np.array([[0.5, -1], [2, 1.5]], np.float32)
+SQUARE = core.CreateOperator("Sqr", "x", "y")
+
+
+@pytest.fixture
+def case():
+    return hu.HypothesisTestCase()
+
+
+def test_reference_checks_leave_the_current_workspace_alone(case):
+    before = workspace.CurrentWorkspace(), workspace.Blobs()
+    (y,) = case.assertReferenceChecks(
+        hu.cpu_do, SQUARE, [X, 2], lambda x, power: [x**power], ensure_outputs_are_inferred=True
+    )
+    np.testing.assert_array_equal(y, X * X)
+    with pytest.raises(AssertionError, match=r"'y' of Sqr.* differs from the reference"):
+        case.assertReferenceChecks(hu.cpu_do, SQUARE, [X], lambda x: [x * x + 0.01])
+    assert (workspace.CurrentWorkspace(), workspace.Blobs()) == before
+
+
+def test_a_gradient_reference_gets_the_output_as_its_gradient(case):
+    def check(factor):
+        case.assertReferenceChecks(
+            hu.cpu_do,
+            SQUARE,
+            [X],
+            lambda x: [x * x],
+            output_to_grad="y",
+            grad_reference=lambda dy, outputs, inputs: [factor * inputs[0] * dy],
+        )
+
+    check(2)
+    with pytest.raises(AssertionError, match="the gradient of 'x'"):
+        check(3)
+
+
+def test_gradient_checks_fail_a_wrong_gradient(case):
+    case.assertGradientChecks(hu.cpu_do, SQUARE, [X], 0, [0], stepsize=0.01)
+    wrong = [core.CreateOperator("Mul", ["x", "y_grad"], "x_grad")]
+    with pytest.raises(AssertionError, match="wrong gradient for 'x' of Sqr"):
+        case.assertGradientChecks(hu.cpu_do, SQUARE, [X], 0, [0], wrong, stepsize=0.01)
+
+
+def test_device_checks_and_expected_errors(case):
+    seeded = [core.DeviceOption(0, random_seed=seed) for seed in (1, 2)]
+    case.assertDeviceChecks(seeded, SQUARE, [X], [0])
+    with pytest.raises(AssertionError, match="differs between devices"):
+        case.assertDeviceChecks(seeded, core.CreateOperator("UniformFill", "x", "y"), [X], [0])
+    case.assertRunOpRaises(hu.gpu_do, SQUARE, [X], regexp="only on the CPU")
+    with pytest.raises(AssertionError, match="not raised"):
+        case.assertRunOpRaises(hu.cpu_do, SQUARE, [X])
+
+
+def test_the_net_gradient_checker():
+    def through(*operators):
+        net, blob = core.Net("checked"), "x"
+        for operator in operators:
+            blob = net.add_op(operator, blob)
+        return net, blob
+
+    checker = gradient_checker.NetGradientChecker
+    (first, y), (second, z) = through("Sqr"), through("Abs", "Sqr")
+    with hu.temp_workspace():
+        checker.Check(first, [y], {"x": X}, "x", step_size=0.01)
+        checker.CompareNets([first, second], [[y], [z]], [0], ["x"], {"x": X})
+        stopped, w = through("StopGradient", "Sqr")
+        with pytest.raises(AssertionError, match="the gradient of x"):
+            checker.Check(stopped, [w], {"x": X}, "x", step_size=0.01)
+
+
+@hypothesis.given(hu.tensors(2, max_value=3), hu.sparse_lengths_tensor(), hu.floats(0.1, 0.2))
+def test_strategies(pair, sparse, number):
+    assert pair[0].shape == pair[1].shape
+    assert max(pair[0].shape) <= 3
+    data, indices, lengths = sparse
+    assert len(data[indices]) == lengths.sum()
+    assert np.float32(number) == number
+
+
+RECORDED_TEST = """
+import os
+import hypothesis
+from caffe2.python import core
+import caffe2.python.hypothesis_test_util as hu
+import caffe2.python.serialized_test.serialized_test_util as serial
+
+FACTOR = float(os.environ["FACTOR"])
+
+class TestScale(serial.SerializedTestCase):
+    @serial.given(x=hu.tensor(elements=hu.floats(1, 2)), **hu.gcs)
+    @hypothesis.settings(deadline=None)
+    def test_scale(self, x, gc, dc):
+        op = core.CreateOperator("Scale", "x", "y", scale=FACTOR)
+        self.assertReferenceChecks(gc, op, [x], lambda x: [FACTOR * x])
+
+serial.testWithArgs()
+"""
+
+
+def test_serialized_tests_record_then_notice_a_change(tmp_path, monkeypatch):
+    def run(factor, *options):
+        monkeypatch.setenv("FACTOR", str(factor))
+        command = [sys.executable, "-m", "lazyops.caffe2", "scale_test.py", "-O", "data", *options]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    (tmp_path / "scale_test.py").write_text(RECORDED_TEST)
+    assert run(2, "-G").returncode == 0
+    recorded = read_recording(tmp_path / "data/operator_test/scale_test.test_scale.zip")
+    np.testing.assert_array_equal(recorded.outputs[0], 2 * recorded.inputs[0])
+    assert "Covered: 1\n\n- Scale\n" in (tmp_path / "data/SerializedTestCoverage.md").read_text()
+    assert run(2).returncode == 0
+    assert "output 0 of Scale differs from" in run(3).stderr
+    assert run(3, "-D").returncode == 0
