@@ -1,0 +1,1 @@
+"""The top-level package `gloo` that Caffe2 programs import."""
