@@ -43,22 +43,22 @@ void divide(Call call) {
   arithmetic<Over>(call);
 }
 
-// The inputs (dc, a, b) of a gradient operator, and the steps that make its outputs.
+// The inputs of a gradient operator, and the steps that make its outputs.
 class Backward {
  public:
-  explicit Backward(Call call)
-      : call_(call), dc_(call.input(0)), shapes_(call, call.input(1), call.input(2)) {
-    LZ_REQUIRE(
-        lz_same_dtype(dc_.dtype(), call.input(1).dtype()) && same_dims(dc_.shape(), shapes_.c),
-        "dc must be ", call.input(1).dtype(), " ", Dims(shapes_.c), ", got ", dc_);
+  explicit Backward(Call call) : Backward(call, call.input(0), call.input(1), call.input(2)) {}
+  Backward(Call call, Tensor dc, Tensor a, Tensor b)
+      : call_(call), dc_(dc), sides_{a, b}, shapes_(call, a, b) {
+    LZ_REQUIRE(lz_same_dtype(dc.dtype(), a.dtype()) && same_dims(dc.shape(), shapes_.c),
+               "dc must be ", a.dtype(), " ", Dims(shapes_.c), ", got ", dc);
   }
 
   Operand dc() const { return {dc_.raw(), shapes_.c}; }
   // Side 0 is a, side 1 is b.
-  Operand operand(int side) const { return {call_.input(1 + side).raw(), shape(side)}; }
+  Operand operand(int side) const { return {sides_[side].raw(), shape(side)}; }
 
   MutableTensor gradient(int side) const {
-    return call_.output(side, dc_.dtype(), call_.input(1 + side).shape());
+    return call_.output(side, dc_.dtype(), sides_[side].shape());
   }
 
   // Sums terms of the shape of dc over the axes along which a side was repeated.
@@ -84,7 +84,7 @@ class Backward {
   Dims shape(int side) const { return side ? shapes_.b : shapes_.a; }
 
   Call call_;
-  Tensor dc_;
+  Tensor dc_, sides_[2];
   Broadcast shapes_;
 };
 
@@ -118,8 +118,10 @@ void mul_gradient(Call call) {
 
 // db = -sum(dc * c) / b, because b is constant along the axes of the sum.
 void div_gradient(Call call) {
-  const Backward backward(call);
-  const Tensor dc = call.input(0), b = call.input(2), c = call.input(3);
+  const bool is_old = call.num_inputs() == 3;
+  const Tensor dc = call.input(is_old ? 2 : 0), b = call.input(is_old ? 0 : 2);
+  const Tensor c = call.input(is_old ? 1 : 3);
+  const Backward backward(call, dc, is_old ? c : call.input(1), b);
   require_alike(dc, "dc", c, "c");
   refuse_integer_zeros(b);
   backward.sum(0, number_kernel<Over>(dc.dtype()), backward.operand(1));
@@ -151,7 +153,7 @@ LZ_OPERATOR(mul, "Mul(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a * b." LZ_BROA
             LZ_FUNCTION(arithmetic<Times>), .flags = LZ_IN_PLACE,
             .gradient = "MulGradient(c.grad, a, b) -> a.grad, b.grad");
 LZ_OPERATOR(div, "Div(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c",
-            "a / b. Integers round toward zero, and cannot be divided by it." LZ_BROADCAST_DOC,
+            "a / b. Integers round toward zero; dividing one by 0 is an error." LZ_BROADCAST_DOC,
             LZ_FUNCTION(divide), .flags = LZ_IN_PLACE,
             .gradient = "DivGradient(c.grad, a, b, c) -> a.grad, b.grad");
 
@@ -161,8 +163,9 @@ LZ_OPERATOR(sub_gradient, "SubGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") ->
             "The gradient of Sub.", LZ_FUNCTION(sub_gradient));
 LZ_OPERATOR(mul_gradient, "MulGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
             "The gradient of Mul.", LZ_FUNCTION(mul_gradient));
-LZ_OPERATOR(div_gradient, "DivGradient(dc, a, b, c; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
-            "The gradient of Div.", LZ_FUNCTION(div_gradient));
+LZ_OPERATOR(div_gradient, "DivGradient(dc, a, b, c?; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
+            "The gradient of Div. Older nets pass three inputs: b, c and dc.",
+            LZ_FUNCTION(div_gradient));
 
 LZ_OPERATOR(sum_reduce_like, "SumReduceLike(a, b; " LZ_ALIGNMENT_ATTRIBUTES ") -> c",
             "Sums a down to the shape of b, which is aligned within a at axis, or at the end.",

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.graph import make_operator
 from lazyops.testing import OpCall, check_gradients
+from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 
 def divide(a, b):
@@ -70,6 +70,13 @@ def test_any_nonzero_byte_is_true():
 @given(operands(FLOATS))
 def test_arithmetic_gradients(name, pair):
     check_gradients(OpCall(name, *pair))
+
+
+def test_div_gradient_takes_the_inputs_of_older_nets():
+    a, b, dc = noise((2, 3)), noise(3, seed=1), noise((2, 3), seed=2)
+    da, db = ops.DivGradient(b, a / b, dc)
+    assert_same(da, dc / b)
+    assert_same(db, -(dc * a / b**2).sum(0), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import run_python
-from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.testing import OpCall, check_gradients
 from lazyops.testing.strategies import shapes
+from support import run_python
+from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 REDUCTIONS = {"ReduceSum": np.sum, "ReduceMean": np.mean, "ReduceMax": np.max, "ReduceMin": np.min}
 ENDS = ["ReduceFrontSum", "ReduceFrontMean", "ReduceBackSum", "ReduceBackMean"]

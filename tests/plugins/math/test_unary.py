@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import FLOATS, NUMBERS, REALS, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.testing import OpCall, check_gradients
+from support.arrays import FLOATS, NUMBERS, REALS, arrays, assert_same, noise
 
 UNARY = {
     "Negative": (np.negative, NUMBERS, {}),

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.graph import make_operator
 from lazyops.testing import OpCall, check_gradients
+from support.arrays import FLOATS, NUMBERS, arrays, assert_same, noise
 
 FOLDS = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 

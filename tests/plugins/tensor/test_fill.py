@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import REALS, any_shapes, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.formats.messages import DeviceOption
 from lazyops.graph import make_operator
 from lazyops.testing import OpCall
+from support.arrays import REALS, any_shapes, arrays, assert_same, noise
 
 NAMEABLE = [dtype for dtype in REALS if dtype not in (np.uint32, np.uint64)]
 GIVEN = {

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import MOVABLE, NUMBERS, arrays, assert_same, noise
 
 from lazyops import OpError, ops
 from lazyops.graph import GradientSlice
 from lazyops.testing import OpCall, check_gradients
 from lazyops.testing.strategies import shapes
+from support.arrays import MOVABLE, NUMBERS, arrays, assert_same, noise
 
 index_shapes = shapes(min_dims=0, max_dims=2, min_side=0)
 index_dtypes = st.sampled_from([np.int32, np.int64])

@@ -1,8 +1,8 @@
 import numpy as np
-from support.arrays import assert_same, noise
 
 from lazyops import ops
 from lazyops.testing import OpCall
+from support.arrays import assert_same, noise
 
 
 def test_every_half_widens_exactly():

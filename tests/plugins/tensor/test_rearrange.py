@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import MOVABLE, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.testing import OpCall, check_gradients
 from lazyops.testing.strategies import shapes
+from support.arrays import MOVABLE, arrays, assert_same, noise
 
 with_axes = arrays(MOVABLE, shapes(min_side=0))
 

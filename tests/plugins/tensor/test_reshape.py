@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.arrays import MOVABLE, arrays, assert_same, noise
 
 import lazyops
 from lazyops import OpError, ops
 from lazyops.graph import make_operator
 from lazyops.testing import OpCall, check_gradients
+from support.arrays import MOVABLE, arrays, assert_same, noise
 
 
 @given(arrays(MOVABLE))
