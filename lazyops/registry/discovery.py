@@ -11,9 +11,8 @@ from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from importlib_metadata import Distribution
+    from collections.abc import Iterable, Iterator
+    from typing import Any
 
     from lazyops.registry import Registry
     from lazyops.registry.catalog import Catalog
@@ -96,8 +95,8 @@ def _entry_points() -> Iterator[Found]:
 
 
 def _group_entries(
-    distributions: Iterator[Distribution],
-) -> Iterator[tuple[str, str, Distribution]]:
+    distributions: Iterable[Any],
+) -> Iterator[tuple[str, str, Any]]:
     seen = set()
     for distribution in distributions:
         try:
@@ -113,7 +112,7 @@ def _group_entries(
             _warn(f"cannot read the entry points of a package in {folder}: {error}")
 
 
-def _file_in_package(package: str, file: str, distribution: Distribution) -> str:
+def _file_in_package(package: str, file: str, distribution: Any) -> str:
     from importlib.util import find_spec
 
     # Finding a dotted name would import its parents.
