@@ -58,7 +58,7 @@ def check_gradients(
             positions = np.array([0, x.size - 1, *random.permutation(positions[1:-1])])
         for position in positions[:max_elements]:
             size = step or _STEPS[x.itemsize] * max(1, abs(float(x.flat[position])))
-            slopes = one_sided_slopes(loss.change, x, position, size)
+            slopes = [_one_sided_slope(loss.change, x, position, way * size) for way in (-1, 1)]
             claimed = float(gradient.flat[position])
             margin = atol + rtol * abs(claimed) + loss.rounding_error / size
             # Outside the operator's domain a slope is NaN, and the other side decides.
@@ -125,28 +125,27 @@ def estimate_squared_loss_gradient(
 def central_differences(
     loss: Callable[[Array], float], x: Array, positions: Iterable[int], step: float
 ) -> list[float]:
-    start = loss(x)
     return [
-        sum(one_sided_slopes(lambda value: loss(value) - start, x, position, step)) / 2
+        (loss(_moved(x, position, step)) - loss(_moved(x, position, -step))) / (2 * step)
         for position in positions
     ]
 
 
-def one_sided_slopes(
+def _one_sided_slope(
     loss_change: Callable[[Array], float], x: Array, position: int, step: float
-) -> tuple[float, float]:
-    """The slopes below and above one element of x."""
+) -> float:
+    moved = _moved(x, position, step)
+    # The dtype may not hold the step exactly.
+    distance = float(moved.flat[position]) - float(x.flat[position])
+    if not distance:
+        raise ValueError(f"a step of {abs(step)} is too small to change {x.flat[position]!r}")
+    return loss_change(moved) / distance
 
-    def slope(offset: float) -> float:
-        moved = x.copy()
-        moved.flat[position] += offset
-        # The dtype may not hold the step exactly.
-        distance = float(moved.flat[position]) - float(x.flat[position])
-        if not distance:
-            raise ValueError(f"a step of {step} is too small to change {x.flat[position]!r}")
-        return loss_change(moved) / distance
 
-    return slope(-step), slope(step)
+def _moved(x: Array, position: int, step: float) -> Array:
+    moved = x.copy()
+    moved.flat[position] += step
+    return moved
 
 
 def dense_gradient(gradient: Any, x: Array, label: str) -> Array:

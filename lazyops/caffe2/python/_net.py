@@ -203,7 +203,7 @@ class Net(lazyops.graph.Net):
     def is_external_input(self, blob: str) -> bool:
         return blob in self._proto.external_input
 
-    def AddExternalInputs(self, *inputs: Any) -> list[BlobReference]:
+    def _add_inputs(self, *inputs: Any) -> list[BlobReference]:
         names = [str(blob) for blob in inputs]
         seen = set(self._proto.external_input)
         for name in names:
@@ -215,8 +215,10 @@ class Net(lazyops.graph.Net):
         return [BlobReference(name, self) for name in names]
 
     def AddExternalInput(self, *inputs: Any) -> Any:
-        added = self.AddExternalInputs(*inputs)
+        added = self._add_inputs(*inputs)
         return added[0] if len(added) == 1 else added
+
+    AddExternalInputs = AddExternalInput
 
     def AddExternalOutput(self, *outputs: str) -> None:
         for name in outputs:
@@ -227,7 +229,7 @@ class Net(lazyops.graph.Net):
     AddExternalOutputs = AddExternalOutput
 
     def AddScopedExternalInputs(self, *inputs: str) -> list[BlobReference]:
-        return self.AddExternalInputs(*map(scoped, inputs))
+        return self._add_inputs(*map(scoped, inputs))
 
     def AddScopedExternalOutputs(self, *outputs: str) -> None:
         self.AddExternalOutput(*map(scoped, outputs))
