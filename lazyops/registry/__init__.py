@@ -65,7 +65,7 @@ class Registry:
         """
         if kind is not None:
             _check_kind(kind)
-        if isolate is not False and not isolate > 0:
+        if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
             raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
         path, names = _absolute(path), _checked_names(provides)
         builds = tuple(map(_absolute, _listed(fallbacks))) if fallbacks else ()

@@ -10,7 +10,6 @@ from pathlib import Path
 from support import compile_library
 
 _WIDTH = 60
-_SLOTS = 3
 _serial = itertools.count()
 
 _TEMPLATE = """
@@ -50,7 +49,6 @@ def write_plugin(path, *names, value=0, extra="", flags=()):
 
     A name may carry an engine, as in "FC[FAST]". `extra` is more C. The file is replaced whole.
     """
-    assert 0 < len(names) <= _SLOTS
     data = _template(len(names), extra, tuple(flags))
     texts = {f"Slot{slot}": name for slot, name in enumerate(names)}
     texts["Value"] = f"{value} {os.getpid()} {next(_serial)}"

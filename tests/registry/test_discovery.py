@@ -1,0 +1,89 @@
+"""Entry points and built-in plugins."""
+
+import sys
+
+import importlib_metadata
+import pytest
+
+import lazyops
+from support import is_mapped
+from support.libraries import python_op, write_module, write_plugin
+
+
+@pytest.fixture
+def install(tmp_path):
+    def install(name, *entries):
+        folder = tmp_path / f"{name}-1.0.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (folder / "entry_points.txt").write_text("\n".join(["[lazyops.libraries]", *entries]))
+
+    return install
+
+
+@pytest.fixture
+def packaged(tmp_path, install):
+    path = write_plugin(tmp_path / "shipped" / "lib" / "libship.so", "ship::A", "ship::B", value=1)
+    (tmp_path / "shipped" / "__init__.py").write_text("raise SystemExit('imported')")
+    install("shipped", "ship = shipped.lib:libship.so")
+    return path
+
+
+def test_a_file_in_a_package_is_found_without_importing_the_package(packaged, registry):
+    assert "ship::A" in registry.list_ops()
+    assert not is_mapped(packaged)
+    assert lazyops.Registry().ops.ship.A() == 1
+    assert "shipped" not in sys.modules
+
+
+def test_a_module_is_imported_only_for_its_namespace(tmp_path, install, registry):
+    module = write_module(tmp_path, python_op("ship::A", 2))
+    install("shipped", f"ship = {module}")
+    assert not registry.has_op("other::A")
+    assert module not in sys.modules
+    assert registry.ops.ship.A() == 2
+
+
+def test_entry_points_are_scanned_once_and_only_on_a_miss(packaged, tmp_path, registry, monkeypatch):
+    scans, scan = [], importlib_metadata.distributions
+    monkeypatch.setattr(importlib_metadata, "distributions", lambda: scans.append(1) or scan())
+    registry.register(write_plugin(tmp_path / "libmine.so", "mine::A"))
+    assert registry.ops.mine.A and registry.ops.Add
+    assert scans == []
+    assert registry.has_op("ship::A") and not registry.has_op("ship::C")
+    registry.refresh()
+    assert scans == [1]
+
+
+def test_a_request_outranks_an_entry_point_that_is_loaded(packaged, tmp_path, registry, errors):
+    registry.refresh()
+    assert is_mapped(packaged)
+    registry.register(write_plugin(tmp_path / "libmine.so", "ship::A", value=2))
+    assert (registry.ops.ship.A(), registry.ops.ship.B(), errors) == (2, 1, [])
+
+
+def test_an_entry_point_that_is_also_registered_is_one_library(packaged, registry):
+    (found,) = [each for each in registry.libraries(installed=True) if each.path == str(packaged)]
+    assert found.origin == "entry point"
+    assert registry.register(packaged) is found
+    assert (found.origin, registry.ops.ship.A()) == ("explicit", 1)
+
+
+def test_broken_packages_are_reported_and_hide_no_other(packaged, install, registry, errors):
+    install("garbled", "no equals sign")
+    install("hollow", "hollow = hollow:libgone.so")
+    with pytest.warns(lazyops.LoadWarning, match="cannot read the entry points"):
+        assert registry.ops.ship.A() == 1
+    with pytest.raises(lazyops.UnknownOpError, match=r"hollow/libgone\.so"):
+        registry.lookup("hollow::A")
+    assert [error.reason for error in errors] == ["not_found"]
+
+
+def test_a_plugin_that_was_not_built_explains_its_names(tmp_path, registry, errors, monkeypatch):
+    (tmp_path / "plugins").mkdir()
+    (tmp_path / "plugins" / "mpi.absent").write_text("Gossip Whisper\nMPI was absent\ninstall MPI\n")
+    monkeypatch.setattr(lazyops, "__path__", [*lazyops.__path__, str(tmp_path)])
+    with pytest.raises(lazyops.UnknownOpError, match="MPI was absent\n  hint: install MPI"):
+        registry.lookup("Whisper")
+    assert "Gossip" not in registry.list_ops()
+    assert errors == []
