@@ -81,6 +81,12 @@ void combine(Call call, const Kernel& kernel, Operand a, Operand b, void* c, Dim
 
 void run_broadcast(Call call, const Kernel& kernel) {
   const Tensor a = call.input(0), b = call.input(1);
+  // Scaling by one number is common, and its result is the same under either rule.
+  if (b.size() == 1 && b.ndim() <= a.ndim() && a.size() <= kStreamGrain &&
+      lz_same_dtype(a.dtype(), b.dtype())) {
+    const MutableTensor c = call.output(0, kernel.result, a.shape());
+    return kernel.run(a.raw(), b.raw(), c.raw(), a.size(), Repeat::kSecond);
+  }
   const Broadcast shapes(call, a, b);
   const MutableTensor c = call.output(0, kernel.result, shapes.c);
   combine(call, kernel, {a.raw(), shapes.a}, {b.raw(), shapes.b}, c.raw(), shapes.c);

@@ -6,19 +6,26 @@ namespace {
 
 using Converter = void (*)(const char* from, char* to, int64_t count);
 
-// There are over a hundred of these, so they are compiled for one CPU level only.
 template <class From, class To>
-void convert_run(const char* from, char* to, int64_t count) {
+[[gnu::always_inline]] inline void convert_run(const char* from, char* to, int64_t count) {
   const auto* x = reinterpret_cast<const Stored<From>*>(from);
   auto* y = reinterpret_cast<Stored<To>*>(to);
   LZ_ELEMENTWISE
   for (int64_t i = 0; i < count; i++) y[i] = convert<To>(From(x[i]));
 }
 
-// The bits of an integer that wraps do not depend on whether its type is signed.
+template <class From, class To>
+LZ_HOT void convert_hot_run(const char* from, char* to, int64_t count) {
+  convert_run<From, To>(from, to, count);
+}
+
+// There are over a hundred pairs, so only those with float32 are compiled for each CPU level.
 template <class From, class To>
 constexpr Converter converter_of() {
-  if constexpr (std::is_integral_v<From> && std::is_integral_v<To> && std::is_signed_v<To>) {
+  if constexpr (std::is_same_v<From, float> || std::is_same_v<To, float>) {
+    return convert_hot_run<From, To>;
+  } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To> && std::is_signed_v<To>) {
+    // The bits of an integer that wraps do not depend on whether its type is signed.
     return convert_run<From, std::make_unsigned_t<To>>;
   } else {
     return convert_run<From, To>;

@@ -46,11 +46,11 @@ struct Layout {
 
   // Calls body(pick, row) for a range of all batches' picks; both count across batches.
   template <class Body>
-  void for_each_pick(const Indices& indices, int64_t begin, int64_t end, Body body) const {
-    int64_t batch = begin / picks, pick = begin % picks;
-    for (int64_t item = begin; item < end; item++) {
-      body(item, batch * rows + indices[batch * index_stride + pick]);
-      if (++pick == picks) batch++, pick = 0;
+  void for_each_pick(Indices indices, int64_t begin, int64_t end, Body body) const {
+    for (int64_t batch = begin / picks; begin < end; batch++) {
+      const int64_t stop = std::min(end, (batch + 1) * picks), first_row = batch * rows;
+      const int64_t to_index = batch * (index_stride - picks);
+      for (; begin < stop; begin++) body(begin, first_row + indices[begin + to_index]);
     }
   }
 
@@ -73,14 +73,20 @@ void gather(Call call) {
   const Indices indices(call, given, layout.rows, wraps_indices(call));
   const Destination y(call, 0, data, layout.shape);
   if (y.size() == 0) return;
-  const int64_t bytes = layout.width * data.item_bytes();
-  const char* from = data.raw();
-  call.parallel_for(layout.batches * layout.picks, grain_for(layout.width),
-                    [&](int64_t begin, int64_t end) {
-                      layout.for_each_pick(indices, begin, end, [&](int64_t pick, int64_t row) {
-                        copy_bytes(y.data() + pick * bytes, from + row * bytes, bytes);
-                      });
-                    });
+  const auto copy_picks = [&, to = y.data(), from = data.raw()](auto bytes) {
+    const auto copy = [=](int64_t pick, int64_t row) {
+      std::memcpy(to + pick * bytes, from + row * bytes, bytes);
+    };
+    call.parallel_for(
+        layout.batches * layout.picks, grain_for(layout.width),
+        [&](int64_t begin, int64_t end) { layout.for_each_pick(indices, begin, end, copy); });
+  };
+  // With a size that is known when compiling, single elements are copied without a call.
+  switch (const int64_t bytes = layout.width * data.item_bytes()) {
+    case 4: copy_picks(std::integral_constant<int64_t, 4>()); break;
+    case 8: copy_picks(std::integral_constant<int64_t, 8>()); break;
+    default: copy_picks(bytes);
+  }
   y.finish();
 }
 

@@ -11,6 +11,19 @@ namespace {
 // The top 24 bits, as a float in [0, 1).
 float unit_interval(uint64_t bits) { return static_cast<int32_t>(bits >> 40) * 0x1p-24f; }
 
+// sin(x) for x within pi/2 of 0, by its series. Unlike libm's it vectorises, and gives the same
+// bits on every machine.
+[[gnu::always_inline]] inline float central_sine(float x) {
+  const float z = x * x;
+  const float tail = 1.0f / 5040 - z * (1.0f / 362880 - z * (1.0f / 39916800));
+  return x - x * z * (1.0f / 6 - z * (1.0f / 120 - z * tail));
+}
+
+template <class T, class Draw>
+LZ_HOT void draw_run(Draw draw, uint64_t seed, uint64_t position, T* y, int64_t count) {
+  for (int64_t i = 0; i < count; i++) y[i] = draw(random_bits(seed, position + i));
+}
+
 // Each run goes on where the last one stopped.
 class RandomFill {
  public:
@@ -22,7 +35,7 @@ class RandomFill {
   void fill(Call call, MutableTensor y, Draw draw) {
     T* to = y.data<T>();
     call.parallel_for(y.size(), kStreamGrain / 4, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; i++) to[i] = draw(random_bits(seed_, drawn_ + i));
+      draw_run(draw, seed_, drawn_ + begin, to + begin, end - begin);
     });
     drawn_ += y.size();
   }
@@ -35,10 +48,10 @@ class RandomFill {
 
   // The Box-Muller transform, with the radius from the low bits and the angle from the high.
   void fill_normal(Call call, MutableTensor y, float mean, float deviation) {
-    fill<float>(call, y, [=](uint64_t bits) {
-      const float above_zero = (static_cast<uint32_t>(bits) + 1.0f) * 0x1p-32f;
-      const float angle = 2 * std::numbers::pi_v<float> * unit_interval(bits);
-      return mean + deviation * std::sqrt(-2 * lz::log(above_zero)) * std::cos(angle);
+    fill<float>(call, y, [=](uint64_t bits) __attribute__((always_inline)) {
+      const float above_zero = (static_cast<int32_t>(bits & INT32_MAX) + 1.0f) * 0x1p-31f;
+      const float angle = std::numbers::pi_v<float> * (unit_interval(bits) - 0.5f);
+      return mean + deviation * std::sqrt(-2 * lz::log(above_zero)) * central_sine(angle);
     });
   }
 
