@@ -16,9 +16,23 @@ from lazyops.binary.dynamic import (
     DT_VERSYM,
     Dynamic,
 )
-from lazyops.binary.elf import PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_TLS, ElfFile
+from lazyops.binary.elf import (
+    HEADER,
+    HOST_MACHINE,
+    PF_W,
+    PF_X,
+    PT_DYNAMIC,
+    PT_GNU_RELRO,
+    PT_LOAD,
+    PT_TLS,
+    X86_64,
+    ElfFile,
+)
 
 _DT_RELAENT, _DT_INIT, _DT_FINI, _DT_PLTREL, _DT_REL = 9, 12, 13, 20, 17
+_DT_INIT_ARRAY, _DT_FINI_ARRAY, _DT_INIT_ARRAYSZ, _DT_FINI_ARRAYSZ = 25, 26, 27, 28
+_DT_RELRSZ, _DT_RELR, _DT_RELACOUNT = 35, 36, 0x6FFFFFF9
+_R_X86_64_RELATIVE = 8
 _RELOCATION_BYTES = 24
 # The loader maps whole pages, and no machine has larger ones.
 _PAGE_BYTES = 1 << 16
@@ -31,20 +45,21 @@ _TABLES = (
     (DT_VERDEF, None, "version table"),
     (DT_RELA, DT_RELASZ, "relocation table"),
     (DT_JMPREL, DT_PLTRELSZ, "relocation table"),
-    (36, 35, "relocation table"),
-    (25, 27, "list of constructors"),
-    (26, 28, "list of destructors"),
+    (_DT_RELR, _DT_RELRSZ, "relocation table"),
+    (_DT_INIT_ARRAY, _DT_INIT_ARRAYSZ, "list of constructors"),
+    (_DT_FINI_ARRAY, _DT_FINI_ARRAYSZ, "list of destructors"),
 )
 
 
 def check_structure(dynamic: Dynamic) -> None:
-    """Reads only headers, so it costs the same for a library of any size."""
+    """Reads a few entries of each table, so it costs the same for a library of any size."""
     if dynamic.has_flag_1(DF_1_PIE):
         from lazyops.binary.unusable import not_shared
 
         raise not_shared(dynamic.elf.path, "a position-independent executable")
     _check_segments(dynamic.elf)
     _check_tables(dynamic)
+    _check_relocations(dynamic)
     _check_hash_table(dynamic)
 
 
@@ -87,15 +102,32 @@ def _check_tables(dynamic: Dynamic) -> None:
             raise elf.damaged(f"its {name} has no size")
         if size and not _holds(extents, values[tag], size):
             raise elf.damaged(f"its {name} lies outside its segments")
+        if size and values[tag] < HEADER.size and elf.locate(values[tag], name)[0] < HEADER.size:
+            raise elf.damaged(f"its {name} lies in its ELF header")
     for tag in (_DT_INIT, _DT_FINI):
-        if tag in values and not _holds(extents, values[tag], 1):
-            raise elf.damaged("its start-up code lies outside its segments")
-    if _DT_INIT in values and not _extents(elf, PF_X):
-        raise elf.damaged("it has start-up code but no executable segment")
+        if tag in values and not _holds(_extents(elf, PF_X), values[tag], 1):
+            raise elf.damaged("its start-up code lies outside its executable segments")
+
+
+def _check_relocations(dynamic: Dynamic) -> None:
+    elf, values = dynamic.elf, dynamic.values
     if DT_RELA in values and values.get(_DT_RELAENT) != _RELOCATION_BYTES:
         raise elf.damaged("its relocations have the wrong size")
     if values.get(_DT_PLTREL, DT_RELA) not in (DT_RELA, _DT_REL):
         raise elf.damaged("its relocations are of no known kind")
+    size = values.get(DT_RELASZ, 0)
+    if not size:
+        return
+    # The table starts with this many of the simplest kind, which the loader applies unseen.
+    count = values.get(_DT_RELACOUNT, 0)
+    if DT_RELA not in values or count * _RELOCATION_BYTES > size:
+        raise elf.damaged("its relocation table is missing or too short")
+    for index in {0, count - 1} if count else ():
+        address = values[DT_RELA] + index * _RELOCATION_BYTES
+        target, kind = memoryview(elf.read_at(address, 16, "relocation table")).cast("Q")
+        is_relative = HOST_MACHINE != X86_64 or kind & 0xFFFFFFFF == _R_X86_64_RELATIVE
+        if not is_relative or not _holds(_extents(elf), target, 1):
+            raise elf.damaged("its relocations are not valid")
 
 
 def _check_hash_table(dynamic: Dynamic) -> None:

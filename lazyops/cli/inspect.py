@@ -9,6 +9,7 @@ from lazyops.binary.dependencies import Dependencies, read_linked
 from lazyops.binary.manifest import read_manifest
 from lazyops.cli.listing import operators_of, title
 from lazyops.cli.output import add_json_option, print_json, print_lines, print_table
+from lazyops.kinds import open_library
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     library = lazyops.Registry().register(options.library)
     operators = operators_of(library)
+    kind = open_library(library.path).kind
     entries = read_manifest(library.path).entries
     features = sorted({feature for entry in entries for feature in entry.cpu_features})
     needs = _direct_dependencies(library.path)
@@ -26,14 +28,14 @@ def execute(options: argparse.Namespace) -> int:
         print_json(
             {
                 "path": library.path,
-                "kind": library.kind,
+                "kind": kind,
                 "operators": operators,
                 "cpu_features": features,
                 "dependencies": [{"name": name, "path": path} for name, path in needs.items()],
             }
         )
         return 0
-    print_lines(f"{library.path}: a {library.kind} library")
+    print_lines(f"{library.path}: a {kind} library")
     if features:
         print_lines(f"needs a CPU with {', '.join(features)}")
     print()

@@ -113,6 +113,9 @@ def test_damaged_headers_and_notes(plugin, copy):
     [
         (5, 1 << 40, "string table"),
         (6, 1 << 40, "symbol table"),
+        (6, 0, "ELF header"),
+        (7, 72, "relocations"),
+        (0x6FFFFFF9, 1000, "relocation table"),
         (8, 1 << 40, "relocation table"),
         (9, 16, "relocations"),
         (12, 1 << 40, "start-up code"),
