@@ -44,7 +44,9 @@ _init_arguments: list[str] = []
 
 
 def __getattr__(name: str) -> Any:
-    """A program that only runs nets should not pay for importing plans."""
+    """A program that only runs nets should not pay for plans, or for listing operators."""
+    if name == "_REGISTERED_OPERATORS":
+        return set(default_registry.list_ops())
     if name not in _PLAN_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from lazyops.caffe2.python import _plans
@@ -210,3 +212,13 @@ class GradientRegistry:
             else GradientSlice(*map(BlobReference, gradient))
             for blob, gradient in gradients.items()
         }
+
+
+class IR:
+    """A list of operators to differentiate."""
+
+    def __init__(self, operators: Iterable[OperatorDef]) -> None:
+        self._operators = list(operators)
+
+    def GetBackwardPass(self, ys: Any) -> tuple[list[OperatorDef], dict[str, Any]]:
+        return GradientRegistry.GetBackwardPass(self._operators, ys)

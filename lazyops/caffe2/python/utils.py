@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
 
-from lazyops.caffe2.proto.caffe2_pb2 import Argument, OperatorDef, TensorProto
+from lazyops.caffe2.proto.caffe2_pb2 import CPU, Argument, DeviceOption, OperatorDef, TensorProto
 from lazyops.formats.arguments import argument_value, make_argument
 from lazyops.formats.dtypes import to_data_type, to_dtype
-
-if TYPE_CHECKING:
-    from lazyops.graph import BlobReference, Net
+from lazyops.graph import BlobReference, Net, device_scope
 
 Array = np.ndarray[Any, Any]
 
@@ -114,10 +112,7 @@ def BuildUniqueMutexIter(
 ) -> BlobReference:
     from lazyops.train.rates import add_iteration
 
-    return add_iteration(
-        net,
-        init_net,
-        name=iter or OPTIMIZER_ITERATION_NAME,
-        start=iter_val,
-        mutex=iter_mutex or ITERATION_MUTEX_NAME,
-    )
+    # The tag keeps the counter on the CPU when Caffe2 moves the net to a GPU.
+    with device_scope(DeviceOption(device_type=CPU, extra_info=["device_type_override:cpu"])):
+        name, mutex = iter or OPTIMIZER_ITERATION_NAME, iter_mutex or ITERATION_MUTEX_NAME
+        return add_iteration(net, init_net, name=name, start=iter_val, mutex=mutex)
