@@ -33,7 +33,9 @@ __all__ = [
     "has_op",
     "libraries",
     "list_ops",
+    "load_for",
     "lookup",
+    "onnx_session_options",
     "op",
     "ops",
     "refresh",
@@ -65,11 +67,14 @@ _IMPORTED_ON_USE = {
     "Net": "lazyops.graph",
     "Snapshot": "lazyops.registry.snapshots",
     "Workspace": "lazyops.runtime",
+    "load_for": "lazyops.formats.saved_models",
+    "onnx_session_options": "lazyops.formats.saved_models",
     "op": "lazyops.kinds.python",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from lazyops.formats.saved_models import load_for, onnx_session_options
     from lazyops.graph import Net
     from lazyops.kinds.python import op
     from lazyops.registry.snapshots import Snapshot

@@ -7,7 +7,13 @@ if TYPE_CHECKING:
     from lazyops.kinds.base import Loadable
 
 # A kind is named after its module.
-CLASS_NAMES = {"native": "NativeLibrary", "python": "PythonModule"}
+CLASS_NAMES = {
+    "native": "NativeLibrary",
+    "python": "PythonModule",
+    "torch": "TorchLibrary",
+    "tvm_ffi": "TvmFfiLibrary",
+    "onnxruntime": "OnnxRuntimeLibrary",
+}
 
 
 def open_library(path: str, kind: str | None = None) -> Loadable:
@@ -20,4 +26,10 @@ def open_library(path: str, kind: str | None = None) -> Loadable:
 
 
 def _recognise(path: str) -> Loadable:
-    return open_library(path, "native")
+    library = open_library(path, "native")
+    if library.declarations is not None:
+        return library
+    from lazyops.kinds.framework import framework_of
+
+    framework = framework_of(path)
+    return open_library(path, framework) if framework else library

@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, ClassVar, Protocol
 
+    from lazyops.errors import LoadError
+
     # An operator's name, and its engine or "".
     Key = tuple[str, str]
     Operator = Callable[..., Any]
@@ -29,6 +31,10 @@ class Loadable:
     """
 
     kind: ClassVar[str]
+    # Whether all the libraries of this kind that promise one namespace must be loaded together.
+    shares_namespaces: ClassVar[bool] = False
+    # What `check` fears but cannot prove. A trial load settles it, asked for or not.
+    suspicion: LoadError | None = None
 
     def __init__(self, path: str) -> None:
         self.path = path

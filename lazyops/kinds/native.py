@@ -36,7 +36,7 @@ class NativeLibrary(Loadable):
             self._signatures[key] = entry.parse_signature(self.path)
 
     def load(self) -> None:
-        handle = dlopen(self.path)
+        handle = dlopen(self.path).handle
         for key, entry in self._entries.items():
             try:
                 self._tables[key] = dl.symbol(handle, entry.symbol)
@@ -58,17 +58,26 @@ class NativeLibrary(Loadable):
         return operator
 
 
-def dlopen(path: str) -> int:
+class Opened:
+    """`name` is how the system's loader knows the file, for a framework that opens it again."""
+
+    def __init__(self, handle: int, name: str) -> None:
+        self.handle = handle
+        self.name = name
+
+
+def dlopen(path: str, *, keep_gil: bool = False) -> Opened:
     """Load the file that is at `path` now, or raise a LoadError with the true cause."""
-    keep_gil = _may_call_python(path)
+    keep_gil = keep_gil or _may_call_python(path)
+    name = _name_for_loader(path)
     try:
-        handle = dl.open(_name_for_loader(path), keep_gil=keep_gil)
+        handle = dl.open(name, keep_gil=keep_gil)
     except OSError as error:
         from lazyops.binary.diagnosis import diagnose
 
         raise diagnose(path, str(error)) from None
     _times_opened[path] = _times_opened.get(path, 0) + 1
-    return handle
+    return Opened(handle, name)
 
 
 def _may_call_python(path: str) -> bool:

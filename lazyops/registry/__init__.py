@@ -191,6 +191,10 @@ class Registry:
             self._libraries[path] = library
             if inode:
                 self._inodes[inode] = library
+        if library._kind == "torch" and provides:
+            from lazyops.registry.torch_ops import watch
+
+            watch(self, {name.rpartition("::")[0] for name in provides} - {""})
         return library
 
     def _library_at(self, inode: tuple[int, int] | None) -> Library | None:
@@ -326,7 +330,9 @@ def _checked_names(provides: str | Iterable[str] | None) -> frozenset[str] | Non
         if not isinstance(name, str):
             raise TypeError(f"provides takes names of operators, got {name!r}")
         namespace, separator, last = name.rpartition("::")
-        is_in_namespace = namespace.isidentifier() and (last == "*" or last.isidentifier())
+        # An ONNX domain, such as ai.onnx.contrib, is a namespace too.
+        is_namespace = namespace.replace(".", "_").replace("-", "_").isidentifier()
+        is_in_namespace = is_namespace and (last == "*" or last.isidentifier())
         if not (is_in_namespace if separator else last.isidentifier()):
             raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
     return names

@@ -7,6 +7,7 @@ import time
 from _thread import _local
 
 from lazyops._native import dl
+from lazyops.binary.contents import have_same_bytes
 from lazyops.binary.elf import identity_of
 from lazyops.errors import LoadError, StillLoading
 from lazyops.kinds import open_library
@@ -57,7 +58,7 @@ class Build:
     def is_copy_of(self, other: Build) -> bool:
         if not (self.identity and other.identity) or self.identity[2] != other.identity[2]:
             return False
-        return self.loadable is other.loadable or _have_same_bytes(self.path, other.path)
+        return self.loadable is other.loadable or have_same_bytes(self.path, other.path)
 
     def load(self, isolate: bool | float) -> None:
         """All threads get the one outcome. Also raises FileChanged and StillLoading."""
@@ -97,10 +98,8 @@ class Build:
                 self.loadable, self.is_loaded = original.loadable, True
                 return
         self.loadable.check()
-        if isolate:
-            from lazyops.registry.isolation import require_trial
-
-            require_trial(self.path, self.loadable.kind, isolate)
+        if isolate or self.loadable.suspicion:
+            self._pass_trial(isolate or True)
         self._require_unchanged()
         try:
             self._run_constructors(alike)
@@ -108,6 +107,16 @@ class Build:
             # Python raises this once dlopen has returned, and the library is there to stay.
             if not self.is_loaded and dl.is_loaded(self.path):
                 self._run_constructors(alike)
+            raise
+
+    def _pass_trial(self, isolate: bool | float) -> None:
+        from lazyops.registry.isolation import require_trial
+
+        try:
+            require_trial(self.path, self.loadable.kind, isolate)
+        except LoadError as error:
+            if self.loadable.suspicion and error.reason == "init_crash":
+                raise self.loadable.suspicion from error
             raise
 
     def _run_constructors(self, alike: list[Build]) -> None:
@@ -122,7 +131,7 @@ class Build:
             return True
         # A new link or mode moves the ctime, and leaves the bytes as they were.
         is_intact = (identity_at(original.path) or ())[:4] == original.identity[:4]
-        return is_intact and _have_same_bytes(self.path, original.path)
+        return is_intact and have_same_bytes(self.path, original.path)
 
     def _require_unchanged(self) -> None:
         if self.has_changed():
@@ -142,14 +151,3 @@ def _fingerprint(path: str) -> tuple[int, int]:
             return os.fstat(file.fileno()).st_size, hash(file.read(_HASHED_BYTES))
     except OSError:
         raise FileChanged from None
-
-
-def _have_same_bytes(path: str, other_path: str) -> bool:
-    try:
-        with open(path, "rb") as file, open(other_path, "rb") as other:
-            while (chunk := file.read(1 << 20)) == other.read(1 << 20):
-                if not chunk:
-                    return True
-    except OSError:
-        pass
-    return False

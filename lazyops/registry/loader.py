@@ -58,6 +58,13 @@ class Loader:
             return None
         return {key: each for key, each in declarations.items() if library._may_provide(key[0])}
 
+    def kind_of(self, library: Library) -> str | None:
+        """None for a file that cannot be read. It changes and reports nothing."""
+        try:
+            return library.kind or self._first_readable_build(library).loadable.kind
+        except LoadError:
+            return None
+
     def survey(self, library: Library, purpose: str) -> None:
         """Learn what a library offers, by loading it if there is no other way."""
         while self._can_go_on(library) and library._offers is None:

@@ -56,6 +56,9 @@ def _mistaken_requests(trigger: Trigger, name: str) -> list[str]:
     for library in trigger.registry.libraries():
         if library._offers is None or not library._build:
             continue
+        if library.kind == "onnxruntime" and library._provides and library._may_provide(name):
+            mistakes.append(f"{library.path} serves ONNX models alone: see onnx_session_options")
+            continue
         is_declared = any(key[0] == name for key in library._build.loadable.declarations or ())
         if is_declared and not library._may_provide(name):
             mistakes.append(f"{library.path} has it, but its `provides` leaves it out")

@@ -33,7 +33,7 @@ class Trigger(Loader):
             generation = self.registry.generation
             found = {key: self.find(key) for key in keys}
             if generation == self.registry.generation:
-                return {key: found[key] or self._explain_miss(key) for key in keys}
+                return {key: found[key] or self.explain_miss(key) for key in keys}
 
     def find(self, key: Key) -> Operator | None:
         if not (isinstance(key[0], str) and isinstance(key[1], str)):
@@ -48,6 +48,8 @@ class Trigger(Loader):
             if library and self._can_go_on(library):
                 self._load_with_copies(library, provided)
             elif library and library.state == "loaded":
+                if library._build and library._build.loadable.shares_namespaces:
+                    self.load_namespace(key[0].rpartition("::")[0], library.kind)
                 operator = _operator_of(library, provided)
                 self._remember(self.registry._resolved, key, operator, generation)
                 return operator
@@ -70,7 +72,7 @@ class Trigger(Loader):
                         self._remember(vars(namespace), name, found, generation)
                         return found
                     break
-        raise self._explain_miss(key, may_be_namespace=not namespace._prefix)
+        raise self.explain_miss(key, may_be_namespace=not namespace._prefix)
 
     def refresh(self) -> None:
         discover(self.registry, self.catalog, ENTRY_POINT)
@@ -96,6 +98,12 @@ class Trigger(Loader):
             return
         if library.error:
             raise library.error
+
+    def load_namespace(self, namespace: str, kind: str | None) -> None:
+        """Load every library of a kind that promises or offers a name in the namespace."""
+        for library in sorted(self.catalog.in_namespace(namespace), key=lambda each: each._rank):
+            if library.state == "pending" and self.kind_of(library) == kind:
+                self.load(library, f"{namespace}::*")
 
     def list_ops(self) -> list[str]:
         self.discover_all()
@@ -191,7 +199,7 @@ class Trigger(Loader):
             if generation == self.registry.generation and not self.unfinished:
                 answers[key] = value
 
-    def _explain_miss(self, key: Key, may_be_namespace: bool = False) -> UnknownOpError:
+    def explain_miss(self, key: Key, may_be_namespace: bool = False) -> UnknownOpError:
         from lazyops.registry.misses import explain_miss, suspects_for
 
         suspects = suspects_for(self, key[0])

@@ -47,7 +47,7 @@ def write_records(path, *blobs):
 
 def describe(value):
     if isinstance(value, bytes):
-        return [value.hex()]
+        return value.hex()
     if value.dtype == object:
         return list(value.shape), [item.hex() for item in value.flat]
     return value.dtype.name, list(value.shape), value.tobytes().hex()

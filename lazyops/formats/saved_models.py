@@ -1,0 +1,112 @@
+"""Loads the libraries that a saved model needs. Only names are read, and nothing is unpickled."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+from lazyops.errors import UnknownOpError
+from lazyops.registry import Library, Registry, default_registry
+
+Path = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+_ZIP_START = b"PK\x03\x04"
+# The tag of ir_version, with which every ONNX model starts and no NetDef can.
+_ONNX_START = b"\x08"
+
+
+def load_for(path: Path, *, registry: Registry | None = None) -> list[Library]:
+    """Load what a NetDef, TorchScript, torch.export or ONNX file needs, and return those libraries.
+
+    Raises UnknownOpError for operators that nothing provides, and ValueError for another file.
+    """
+    registry = registry or default_registry
+    with open(path, "rb") as file:
+        start = file.read(len(_ZIP_START))
+    if start.startswith(_ONNX_START):
+        return _onnx_providers(path, registry)
+    if start == _ZIP_START:
+        return _load_for_torch(path, registry)
+    from lazyops.formats.net_file import read_net
+
+    keys = [(op_def.type, op_def.engine) for op_def in read_net(path).op]
+    return _load_providers(path, registry, keys, lambda name: False)
+
+
+def onnx_session_options(
+    model: Path | bytes, options: Any = None, *, registry: Registry | None = None
+) -> Any:
+    """SessionOptions, new or the given ones, with just the libraries that an ONNX model needs."""
+    from lazyops.formats.onnx_sessions import import_runtime, runtime_library
+
+    providers = _onnx_providers(model, registry or default_registry)
+    options = import_runtime().SessionOptions() if options is None else options
+    for library in filter(None, map(runtime_library, providers)):
+        library.add_to(options)
+    return options
+
+
+def _onnx_providers(model: Path | bytes, registry: Registry) -> list[Library]:
+    from lazyops.formats.onnx_model import custom_operators
+    from lazyops.formats.onnx_sessions import load_providers
+
+    return load_providers(registry, _read(model, custom_operators))
+
+
+def _load_for_torch(path: Path, registry: Registry) -> list[Library]:
+    from lazyops.formats.torch_archive import names_in_archive
+
+    operators, classes = _read(path, names_in_archive)
+    for name in classes:
+        registry.has_op(name)  # A class is no operator, but asking loads its namespace's libraries.
+    keys = [(name, "") for name in sorted(operators)]
+    providers = _load_providers(path, registry, keys, _torch_has)
+    namespaces = {name.partition("::")[0] for name in operators | classes}
+    return [
+        library
+        for library in registry.libraries()
+        if library in providers
+        or (library.state == "loaded" and not namespaces.isdisjoint(_promised_namespaces(library)))
+    ]
+
+
+def _promised_namespaces(library: Library) -> set[str]:
+    return {name.partition("::")[0] for name in library._provides or ()}
+
+
+def _torch_has(name: str) -> bool:
+    """Whether it is torch's own, or the program has declared it in some other way."""
+    try:
+        __import__("torch")
+    except ImportError:
+        return False
+    return bool(sys.modules["torch"]._C._jit_get_schemas_for_operator(name))
+
+
+def _load_providers(
+    path: Path, registry: Registry, keys: list[tuple[str, str]], is_there: Callable[[str], bool]
+) -> list[Library]:
+    missing = [
+        found
+        for (name, _), found in registry.resolve(keys).items()
+        if isinstance(found, UnknownOpError) and not is_there(name)
+    ]
+    if missing:
+        message = "\n  ".join([f"cannot load for {os.fspath(path)!r}:", *map(str, missing)])
+        raise UnknownOpError(message) from next((e.__cause__ for e in missing if e.__cause__), None)
+    names = {name for name, _ in keys}
+    loaded = (library for library in registry.libraries() if library.state == "loaded")
+    return [library for library in loaded if not names.isdisjoint(library.ops)]
+
+
+def _read(model: Path | bytes, reader: Callable[[BinaryIO], Result]) -> Result:
+    try:
+        with io.BytesIO(model) if isinstance(model, bytes) else open(model, "rb") as file:
+            return reader(file)
+    except ValueError as error:
+        source = "the given bytes" if isinstance(model, bytes) else repr(os.fspath(model))
+        raise ValueError(f"cannot read a model from {source}: {error}") from None
