@@ -119,9 +119,8 @@ class Update:
             fill["input_as_shape"] = True
         elif shape is not None:
             inputs, fill["shape"] = [], list(shape)
-        kind = np.dtype(dtype)
-        value = kind.type(value).item()
-        self.init_net.ConstantFill(inputs, blob, value=value, dtype=to_data_type(kind), **fill)
+        value = np.array(value, dtype).item()
+        self.init_net.ConstantFill(inputs, blob, value=value, dtype=to_data_type(dtype), **fill)
         self._own_state.append(blob)
         return blob
 

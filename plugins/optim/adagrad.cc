@@ -107,7 +107,7 @@ struct Adadelta {
     float* s = update.state(2, "moment_delta");
     update.for_elements([=, *this, grad = update.grad](int64_t i, int64_t j) {
       const float g = grad[j], mean = decay * h[i] + (1 - decay) * g * g;
-      const float step = g * std::sqrt((s[i] + epsilon) / (mean + epsilon));
+      const float step = std::sqrt(s[i] + epsilon) / std::sqrt(mean + epsilon) * g;
       h[i] = flush(mean);
       s[i] = flush(decay * s[i] + (1 - decay) * step * step);
       w[i] += rate * step;

@@ -37,7 +37,9 @@ struct Storm {
     float* m = update.state(1, "moment");
     float* sum = update.sized_state(2, "grad_sq_sum", 1);
     *sum += squared_norm(update.grad, update.size);
-    const float scale = rate / std::cbrt(beta + *sum), kept = 1 - momentum * scale * scale;
+    // A large rate amplifies every rounding error in the scale, so it is rounded only once.
+    const float scale = rate / std::cbrt(static_cast<double>(beta + *sum));
+    const float kept = 1 - momentum * scale * scale;
     update.for_elements([=, grad = update.grad](int64_t i, int64_t j) {
       m[i] = flush(grad[j] + kept * (m[i] - grad[j]));
       w[i] += scale * m[i];

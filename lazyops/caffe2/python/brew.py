@@ -18,7 +18,7 @@ from lazyops.graph import BlobReference, scoped
 
 Helper = Callable[..., Any]
 
-_GPU_SETTINGS = ("use_cudnn", "cudnn_exhaustive_search", "ws_nbytes_limit", "enable_tensor_core")
+_GPU_SETTINGS = {"use_cudnn", "cudnn_exhaustive_search", "ws_nbytes_limit", "enable_tensor_core"}
 _helpers: dict[str, Helper] = {}
 _scopes: ContextVar[Mapping[str, Mapping[str, Any]]] = ContextVar("arg_scope")
 
@@ -38,7 +38,7 @@ def Register(helper: Helper) -> Helper:
         raise AttributeError(f"brew already has a helper '{name}'")
     signature = inspect.signature(helper)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    ignored = _GPU_SETTINGS if helper.__module__ == __name__ else ()
+    ignored = _GPU_SETTINGS - signature.parameters.keys() if helper.__module__ == __name__ else ()
 
     @functools.wraps(helper)
     def with_scopes(*args: Any, **kwargs: Any) -> Any:
@@ -116,8 +116,14 @@ def conv(
     WeightInitializer: Any = None,
     BiasInitializer: Any = None,
     group: int = 1,
+    *,
+    use_cudnn: bool = False,
     **kwargs: Any,
 ) -> BlobReference:
+    # The net keeps the engine for runtimes that have it. Here it falls back on the default one.
+    engine = kwargs.setdefault("engine", "CUDNN" if use_cudnn else None)
+    if (engine == "CUDNN") != use_cudnn:
+        raise ValueError(f"engine={engine!r} contradicts use_cudnn={use_cudnn}")
     kwargs |= _weight_and_bias(weight_init, bias_init, WeightInitializer, BiasInitializer)
     if kwargs.pop("no_bias", False):
         kwargs["bias"] = None
@@ -134,15 +140,17 @@ def conv_nd(
     dim_out: int,
     kernel: int | Sequence[int],
     *args: Any,
+    use_cudnn: bool = False,
     **kwargs: Any,
 ) -> Any:
     kernels = [kernel] if isinstance(kernel, int) else kernel
-    return conv(model, blob_in, blob_out, dim_in, dim_out, kernels, *args, **kwargs)
+    layer = blob_in, blob_out, dim_in, dim_out, kernels
+    return inspect.unwrap(conv)(model, *layer, *args, use_cudnn=use_cudnn, **kwargs)
 
 
 @Register
-def group_conv(model: ModelHelper, *args: Any, **kwargs: Any) -> Any:
-    return conv(model, *args, **kwargs)
+def group_conv(model: ModelHelper, *args: Any, use_cudnn: bool = False, **kwargs: Any) -> Any:
+    return inspect.unwrap(conv)(model, *args, use_cudnn=use_cudnn, **kwargs)
 
 
 @Register
@@ -170,20 +178,6 @@ def spatial_bn(
 
 
 @Register
-def prelu(
-    model: ModelHelper,
-    blob_in: str,
-    blob_out: str,
-    num_channels: int = 1,
-    slope_init: Fill | None = None,
-    **kwargs: Any,
-) -> Any:
-    fill = update_initializer(None, slope_init, ("ConstantFill", {"value": 0.25}))
-    slope = model.add_parameter(blob_out + "_slope", [num_channels], fill)
-    return model.net.PRelu([blob_in, slope], blob_out, **kwargs)
-
-
-@Register
 def dropout(model: ModelHelper, blob_in: str, blob_out: str, is_test: bool, **kwargs: Any) -> Any:
     outputs = [blob_out, _companion(blob_out, "mask")]
     return model.net.Dropout(blob_in, outputs, is_test=is_test, **kwargs)[0]
@@ -207,7 +201,7 @@ def _companion(blob_out: str, suffix: str) -> str:
 
 @Register
 def depth_concat(model: ModelHelper, blobs_in: Sequence[str], blob_out: str, **kwargs: Any) -> Any:
-    return concat(model, blobs_in, blob_out, **kwargs)
+    return inspect.unwrap(concat)(model, blobs_in, blob_out, **kwargs)
 
 
 @Register
@@ -231,7 +225,6 @@ def _plain(name: str, op_type: str) -> Helper:
 
 
 accuracy = _plain("accuracy", "Accuracy")
-arg_min = _plain("arg_min", "ArgMin")
 average_pool = _plain("average_pool", "AveragePool")
 batch_mat_mul = _plain("batch_mat_mul", "BatchMatMul")
 mat_mul = _plain("mat_mul", "MatMul")

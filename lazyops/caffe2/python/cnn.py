@@ -25,7 +25,6 @@ _HELPERS = {
     "Iter": brew.iter,
     "LRN": brew.lrn,
     "MaxPool": brew.max_pool,
-    "PRelu": brew.prelu,
     "Relu": brew.relu,
     "Softmax": brew.softmax,
     "SpatialBN": brew.spatial_bn,
@@ -53,7 +52,7 @@ class CNNModelHelper(ModelHelper):
             init_params,
             skip_sparse_optim=skip_sparse_optim,
             param_model=param_model,
-            arg_scope={"order": order},
+            arg_scope={"order": order, "use_cudnn": use_cudnn},
         )
         self.order = order
 

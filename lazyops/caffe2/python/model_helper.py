@@ -59,6 +59,7 @@ class ModelHelper(train.Model):
         self.init_params = init_params
         self.skip_sparse_optim = skip_sparse_optim
         self.gradient_ops_added = False
+        self.grad_map: dict[BlobReference, Gradient] = {}
         defaults = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
         self.arg_scope: dict[str, Any] = {**defaults, **(arg_scope or {})}
 
@@ -167,9 +168,7 @@ class ModelHelper(train.Model):
         if self.gradient_ops_added:
             raise RuntimeError(f"model '{self.name}' already has its gradients")
         self.Validate()
-        self.grad_map: dict[BlobReference, Gradient] = self.net.AddGradientOperators(
-            *args, **kwargs
-        )
+        self.grad_map = self.net.AddGradientOperators(*args, **kwargs)
         self.gradient_ops_added = True
         self._set_gradients(self.get_param_to_grad(self.params))
         return self.grad_map
