@@ -29,6 +29,7 @@ class Recording:
     inputs: list[Any]
     outputs: list[Any]
     gradient_ops: list[OperatorDef]
+    is_from_caffe2: bool = False
 
 
 def write_recording(path: Path, recording: Recording) -> None:
@@ -76,7 +77,9 @@ def _read_archive(archive: zipfile.ZipFile) -> Recording:
         gradient_ops.append(OperatorDef.FromString(archive.read(name)))
     op_def = OperatorDef.FromString(archive.read("op.pb"))
     # Caffe2 also records the extra arguments that a test passed only to its reference.
-    return Recording(op_def, inputs[: len(op_def.input)], outputs, gradient_ops)
+    return Recording(
+        op_def, inputs[: len(op_def.input)], outputs, gradient_ops, _INDEX not in names
+    )
 
 
 def _store(value: Any, name: str, members: dict[str, bytes]) -> dict[str, Any] | None:

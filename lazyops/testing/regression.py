@@ -92,6 +92,8 @@ def compare(actual: Recording, recorded: Recording, path: Path, rtol: float, ato
             raise AssertionError(f"{message}: it is {_describe(new)}, and was {_describe(old)}")
         if old is not None:
             assert_matches(new, old, rtol, atol, message)
+    if recorded.is_from_caffe2 and not recorded.gradient_ops:
+        return  # Caffe2 could not differentiate it, so there is nothing to differ from.
     new_ops, old_ops = ([*map(_canonical, each.gradient_ops)] for each in (actual, recorded))
     if new_ops != old_ops:
         now, then = ("\n".join(map(str, ops)) or "none\n" for ops in (new_ops, old_ops))

@@ -53,12 +53,12 @@ def test_arrays_are_read_and_a_tests_extra_arguments_dropped(tmp_path, protocol,
         np.testing.assert_array_equal(array, value, strict=True)
 
 
-def test_such_a_recording_is_replayed(tmp_path, x):
-    path = caffe2_zip(tmp_path / "old.zip", pickled([x > 0]), pickled([x <= 0]), "Not")
-    check_recording(OpCall("Not", True), path=path)
-    caffe2_zip(path, pickled([x > 0]), pickled([x > 0]), "Not")
-    with pytest.raises(AssertionError, match="output 0 of Not differs"):
-        check_recording(OpCall("Not", True), path=path)
+def test_such_a_recording_is_replayed_though_caffe2_had_no_gradient(tmp_path, x):
+    path = caffe2_zip(tmp_path / "old.zip", pickled([x]), pickled([abs(x)]), "Abs")
+    check_recording(OpCall("Abs", x), path=path)
+    caffe2_zip(path, pickled([x]), pickled([x]), "Abs")
+    with pytest.raises(AssertionError, match="output 0 of Abs differs"):
+        check_recording(OpCall("Abs", x), path=path)
 
 
 class Calls:
