@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -120,6 +121,9 @@ int64_t send_window() {
 Socket::Socket(const Endpoint& local, const Endpoint& remote)
     : descriptor_(find_descriptor(local, remote)), inode_(inode_of(descriptor_)) {
   fcntl(descriptor_, F_SETFD, FD_CLOEXEC);
+  // A system-wide limit on unsent bytes would make sends block before the window is full.
+  const int unlimited = INT_MAX;
+  setsockopt(descriptor_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unlimited, sizeof unlimited);
   // Loopback has no congestion, and where the system's default is BBR its pacing only adds delay.
   if (is_loopback(local)) setsockopt(descriptor_, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
   pthread_once(&fork_handlers, [] {

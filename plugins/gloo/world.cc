@@ -73,7 +73,7 @@ namespace {
 
 void create(Call call) {
   // Each rank holds a socket for every other.
-  constexpr int64_t kMostRanks = 1 << 16;
+  constexpr int64_t kMostRanks = 4096;
   const int64_t size = call.integer("size"), rank = call.integer("rank");
   LZ_REQUIRE(size >= 1 && size <= kMostRanks, "size must be from 1 to ", kMostRanks, ", got ",
              size);
