@@ -65,7 +65,7 @@ struct Adam {
     update.for_spans([&](Span span) {
       if (span.count == 0) return;
       const float* grad = update.grad;
-      v[span.row] = second(v[span.row], squared_norm(grad + span.from, span.count) / span.count);
+      v[span.row] = second(v[span.row], sum_of_squares(grad + span.from, span.count) / span.count);
       const float scale = shape.step(1, v[span.row]);
       Update::for_elements(span, [=, *this](int64_t i, int64_t j) {
         m[i] = first(m[i], grad[j]);

@@ -20,12 +20,13 @@ struct Ftrl {
     return 1 / value;
   }
 
-  // Advances one pair, and returns the curvature by which z is divided.
-  float accumulate(float* pair, float w, float g, float inverse) const {
+  // Advances one pair. Returns z, and the curvature by which it is divided.
+  std::pair<float, float> accumulate(float* pair, float w, float g, float inverse) const {
     const float n = pair[0] + g * g, root = std::sqrt(n);
-    pair[1] += g - w * (root - std::sqrt(pair[0])) * inverse;
+    const float z = pair[1] + (g - w * (root - std::sqrt(pair[0])) * inverse);
     pair[0] = n;
-    return (beta + root) * inverse + lambda2;
+    pair[1] = z;
+    return {z, (beta + root) * inverse + lambda2};
   }
 
   void apply(lz::Call call, Inputs inputs) const {
@@ -34,7 +35,7 @@ struct Ftrl {
     float* w = update.state(0, "param");
     float* nz = update.state(1, 1, "nz", 2);
     update.for_elements([=, *this, grad = update.grad](int64_t i, int64_t j) {
-      const float curvature = accumulate(nz + 2 * i, w[i], grad[j], inverse), z = nz[2 * i + 1];
+      const auto [z, curvature] = accumulate(nz + 2 * i, w[i], grad[j], inverse);
       const float shrunk = (std::copysign(lambda1, z) - z) / curvature;
       w[i] = std::fabs(z) <= lambda1 ? 0 : shrunk;
     });
@@ -60,7 +61,7 @@ struct Ftrl {
       for (int64_t at = begin; at < update.size; at += columns) {
         for_each(count, [=, *this, grad = update.grad](int64_t k) {
           const int64_t i = at + k;
-          const float curvature = accumulate(nz + 2 * i, w[i], grad[i], inverse), z = nz[2 * i + 1];
+          const auto [z, curvature] = accumulate(nz + 2 * i, w[i], grad[i], inverse);
           norm[k] += z * z;
           w[i] = z / curvature;
         });
@@ -73,7 +74,9 @@ struct Ftrl {
         });
       }
     };
-    call.parallel_for(columns, std::max<int64_t>(64, (1 << 15) / rows), update_columns);
+    call.parallel_for(
+        columns, std::max<int64_t>(64, (1 << 15) / rows),
+        [&](int64_t begin, int64_t end) { vectorised([&] { update_columns(begin, end); }); });
   }
 
   float alpha, beta, lambda1, lambda2;

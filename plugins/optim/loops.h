@@ -1,4 +1,4 @@
-// The two vectorised loops that every update is made of. Their bodies must capture by value.
+// The two loops that every update is made of. To vectorise, their bodies must capture by value.
 #pragma once
 
 #include <algorithm>
@@ -9,10 +9,17 @@
 
 namespace optim {
 
+// Compiles `work`, with all that it calls, for each CPU level. It must not throw. Wrap the walk
+// over all rows, not each row: a call costs more than updating a short one.
+template <class Work>
+LZ_HOT __attribute__((flatten)) auto vectorised(const Work& work) {
+  return work();
+}
+
 // Calls body(i) for i in [0, count). Tensors are the same memory or do not overlap at all, so a
 // body that reads its elements before it writes them needs no check for aliasing.
 template <class Body>
-LZ_HOT void for_each(int64_t count, Body body) {
+void for_each(int64_t count, Body body) {
 #ifndef __clang__
 #pragma GCC ivdep
 #endif
@@ -21,7 +28,7 @@ LZ_HOT void for_each(int64_t count, Body body) {
 
 // The sum of term(i). The lanes are fixed, so every CPU gives the same bits.
 template <class Term>
-LZ_HOT double sum_of(int64_t count, Term term) {
+double sum_of(int64_t count, Term term) {
   constexpr int kLanes = 16;
   double total = 0;
   int64_t i = 0;
@@ -31,7 +38,10 @@ LZ_HOT double sum_of(int64_t count, Term term) {
 #pragma GCC unroll 1
       for (int lane = 0; lane < kLanes; lane++) lanes[lane] += term(i + lane);
     }
-    for (double lane : lanes) total += lane;
+    for (int half = kLanes / 2; half > 0; half /= 2) {
+      for (int lane = 0; lane < half; lane++) lanes[lane] += lanes[lane + half];
+    }
+    total = lanes[0];
   }
   for (; i < count; i++) total += term(i);
   return total;
@@ -40,8 +50,13 @@ LZ_HOT double sum_of(int64_t count, Term term) {
 inline double square(double value) { return value * value; }
 
 template <class T>
-double squared_norm(const T* values, int64_t count) {
+double sum_of_squares(const T* values, int64_t count) {
   return sum_of(count, [=](int64_t i) { return square(static_cast<float>(values[i])); });
+}
+
+template <class T>
+double squared_norm(const T* values, int64_t count) {
+  return vectorised([=] { return sum_of_squares(values, count); });
 }
 
 // A moment whose gradient stays zero, as behind a dead unit, decays into the denormal range and

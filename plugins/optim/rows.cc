@@ -25,10 +25,12 @@ void scatter_weighted_sum(lz::Call call) {
     for (int index = 3; index < call.num_inputs(); index += 2) {
       const T* slice = call.input(index).data<T>("slices");
       const T weight = call.input(index + 1).scalar<float>("the weight of slices");
-      for (int64_t entry = 0; entry < rows.count(); entry++, slice += width) {
-        T* row = table + rows[entry] * width;
-        for_each(width, [=](int64_t k) { row[k] += weight * slice[k]; });
-      }
+      vectorised([=] {
+        for (int64_t entry = 0; entry < rows.count(); entry++) {
+          T* row = table + rows[entry] * width;
+          for_each(width, [=](int64_t k) { row[k] += weight * slice[entry * width + k]; });
+        }
+      });
     }
   });
 }
@@ -114,7 +116,7 @@ void sparse_normalize(lz::Call call) {
   T* table = call.update(0, 0).data<T>("param");
   for (int64_t entry = 0; entry < rows.count(); entry++) {
     T* row = table + rows[entry] * rows.width();
-    const double norm = std::sqrt(squared_norm(row, rows.width()));
+    const double norm = std::sqrt(sum_of_squares(row, rows.width()));
     if (only_shrinks && norm <= target) continue;
     const float scale = target / (norm + 1e-12);
     for (int64_t k = 0; k < rows.width(); k++) row[k] = T(row[k] * scale);

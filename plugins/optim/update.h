@@ -131,15 +131,14 @@ class Update {
   // Sparse entries go one after another, so a repeated index is updated twice.
   template <class Body>
   void for_spans(Body body) const {
-    if (!is_sparse()) {
-      return call_.parallel_for(
-          size, kGrain, [&](int64_t begin, int64_t end) { body({begin, begin, end - begin, 0}); });
-    }
-    const int64_t width = rows_.width();
-    for (int64_t entry = 0; entry < rows_.count(); entry++) {
-      if (entry + kLookAhead < rows_.count()) prefetch(rows_[entry + kLookAhead] * width, width);
-      body({rows_[entry] * width, entry * width, width, rows_[entry]});
-    }
+    const auto walk = [&](int64_t begin, int64_t end) {
+      vectorised([&] {
+        for (int64_t entry = 0, count = is_sparse() ? rows_.count() : 1; entry < count; entry++) {
+          body(is_sparse() ? span_of(entry) : Span{begin, begin, end - begin, 0});
+        }
+      });
+    };
+    is_sparse() ? walk(0, 0) : call_.parallel_for(size, kGrain, walk);
   }
 
   // Calls body(i, j) for each element i of the parameter that has a gradient, at j.
@@ -155,15 +154,19 @@ class Update {
  private:
   static constexpr int64_t kGrain = 1 << 15;
   static constexpr int64_t kLookAhead = 8;
+  static constexpr int64_t kLine = 64 / sizeof(float);
   static constexpr int kMostTables = 3;
 
-  // Rows of a large table are cache misses that the CPU cannot foresee.
-  void prefetch(int64_t at, int64_t width) const {
-    for (int table = 0; table < num_tables_; table++) {
-      for (int64_t k = 0; k < std::min<int64_t>(width, 64); k += 16) {
-        __builtin_prefetch(tables_[table] + at + k, 1);
+  Span span_of(int64_t entry) const {
+    const int64_t width = rows_.width();
+    // Rows of a large table are cache misses that the CPU cannot foresee.
+    if (width >= kLine && entry + kLookAhead < rows_.count()) {
+      for (int table = 0; table < num_tables_; table++) {
+        const float* row = tables_[table] + rows_[entry + kLookAhead] * width;
+        for (int64_t k = 0; k < std::min(width, 4 * kLine); k += kLine) __builtin_prefetch(row + k);
       }
     }
+    return {rows_[entry] * width, entry * width, width, rows_[entry]};
   }
 
   lz::Call call_;
