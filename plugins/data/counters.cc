@@ -68,7 +68,7 @@ void create_mutex(Call call) { output_resource(call, 0, std::make_unique<Mutex>(
 
 template <class T>
 void atomic_fetch_add(Call call) {
-  const std::lock_guard lock(resource<Mutex>(call, call.input(0)).mutex);
+  expect_mutex(call);
   const T value = call.input(1).scalar<T>("value");
   const T increment = call.input(2).scalar<T>("increment");
   T sum;
@@ -125,9 +125,10 @@ LZ_OPERATOR(create_mutex, "CreateMutex() -> mutex", "Makes a mutex for the atomi
             LZ_FUNCTION(create_mutex));
 LZ_OPERATOR(atomic_fetch_add, "AtomicFetchAdd(mutex, value, increment) -> sum, previous",
             "Adds two int32 scalars as one step, and also gives the first as it was.",
-            LZ_FUNCTION(atomic_fetch_add<int32_t>));
+            LZ_FUNCTION(atomic_fetch_add<int32_t>), .flags = LZ_ATOMIC);
 LZ_OPERATOR(atomic_fetch_add64, "AtomicFetchAdd64(mutex, value, increment) -> sum, previous",
-            "AtomicFetchAdd for int64.", LZ_FUNCTION(atomic_fetch_add<int64_t>));
+            "AtomicFetchAdd for int64.", LZ_FUNCTION(atomic_fetch_add<int64_t>),
+            .flags = LZ_ATOMIC);
 LZ_OPERATOR(create_atomic_bool, "CreateAtomicBool() -> flag",
             "Makes a flag that threads can share. It starts false.",
             LZ_FUNCTION(create_atomic_bool));

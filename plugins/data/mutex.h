@@ -20,4 +20,8 @@ struct Mutex {
 
 static_assert(sizeof(Mutex) == sizeof(std::mutex));
 
+// Caffe2's atomic operators take a mutex first. Here LZ_ATOMIC does their locking, which has to
+// cover the host's own handling of the blobs too.
+inline void expect_mutex(Call call) { resource<Mutex>(call, call.input(0)); }
+
 }  // namespace lz

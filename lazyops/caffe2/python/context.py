@@ -1,0 +1,5 @@
+"""Per-thread `with` blocks that set a current object."""
+
+from lazyops.jobs.context import DefaultManaged, Managed
+
+__all__ = ["DefaultManaged", "Managed"]

@@ -1,0 +1,115 @@
+"""A DaskSession's nodes, on the workers that hold them."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeVar
+
+import cloudpickle
+from distributed.core import error_message
+
+from lazyops.errors import LoadError, UnknownOpError
+from lazyops.graph import python_op
+from lazyops.jobs.session import Work
+from lazyops.runtime import Workspace
+from lazyops.runtime.plan import Plan
+from lazyops.runtime.plan_threads import Cancellation
+
+Result = TypeVar("Result")
+
+
+class Withdrawn(Exception):
+    """The driver has called a run off, because of what happened elsewhere."""
+
+
+@dataclass
+class _Holdings:
+    workspaces: dict[str, Workspace] = field(default_factory=dict)
+    runs: dict[tuple[int, str], Cancellation] = field(default_factory=dict)
+
+
+_sessions: dict[str, _Holdings] = {}
+
+
+class PackedWork(NamedTuple):
+    """Work in a form that can travel."""
+
+    plan: Any
+    strict: Sequence[bool]
+    functions: Mapping[str, python_op.PythonFunctions]
+    outputs: Sequence[str]
+
+    @classmethod
+    def of(cls, work: Work) -> Self:
+        plan = Plan([work.step])
+        proto, strict = plan.Proto(), [net.strict for net in plan.nets()]
+        return cls(proto, strict, python_op.export_functions(proto.network), work.outputs)
+
+    def unpack(self) -> Work:
+        python_op.import_functions(self.functions)
+        plan = Plan.from_proto(self.plan)
+        for net, strict in zip(plan.nets(), self.strict, strict=True):
+            net.strict = strict
+        return Work(plan.steps[0], self.outputs)
+
+
+def in_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """A thread for each call. A pool could run out while its calls wait for each other."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        future.set_running_or_notify_cancel()
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="lazyops-node", daemon=True).start()
+    return future
+
+
+async def call_on_node(session: str, node: str, pickled_call: bytes) -> bytes:
+    """Returns a pickled pair of a result and a failure, so that what it raises is Dask's own."""
+    workspaces = _sessions.setdefault(session, _Holdings()).workspaces
+    if node not in workspaces:
+        workspaces[node] = Workspace()
+    return await asyncio.wrap_future(in_thread(_call, workspaces[node], pickled_call))
+
+
+def _call(workspace: Workspace, pickled_call: bytes) -> bytes:
+    try:
+        function, arguments, keywords = cloudpickle.loads(pickled_call)
+        return bytes(cloudpickle.dumps((function(workspace, *arguments, **keywords), None)))
+    except BaseException as error:
+        is_load_failure = isinstance(error, UnknownOpError) and isinstance(
+            error.__cause__, LoadError
+        )
+        message = error_message(error.__cause__ or error if is_load_failure else error)
+        return bytes(cloudpickle.dumps((None, message)))
+
+
+def run_work(workspace: Workspace, session: str, run: tuple[int, str], work: PackedWork) -> None:
+    runs = _sessions[session].runs
+    try:
+        work.unpack().run(workspace, runs.setdefault(run, Cancellation()))
+    finally:
+        runs.pop(run, None)
+
+
+def withdraw(session: str, run: tuple[int, str]) -> None:
+    """It may overtake the run that it calls off."""
+    runs = _sessions.setdefault(session, _Holdings()).runs
+    runs.setdefault(run, Cancellation()).fail(Withdrawn())
+
+
+def forget(session: str) -> None:
+    for cancellation in list(_sessions.pop(session, _Holdings()).runs.values()):
+        cancellation.fail(Withdrawn())
+
+
+def name_of(dask_worker: Any) -> str:
+    return str(dask_worker.name)

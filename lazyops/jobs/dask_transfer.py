@@ -1,0 +1,130 @@
+"""Brings a library's file from a Dask client to a worker that lacks it.
+
+The worker logs a request as an event, and the client answers through a queue on the scheduler.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from distributed import Client, Queue
+
+from lazyops.errors import LoadError
+from lazyops.formats.atomic_file import replacing
+
+_CHUNK_BYTES = 8 << 20
+_CHUNKS_IN_FLIGHT = 2
+_PATIENCE_SECONDS = 60
+
+
+def digest_of(path: str) -> str | None:
+    """The file's SHA-256, or None if it is not a file that can be read."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def serve(client: Any, topic: str, digests: Mapping[str, str]) -> None:
+    """Answer requests under `topic`, for these files and no others."""
+    paths = {digest: path for path, digest in digests.items()}
+
+    def send(request: Mapping[str, str]) -> None:
+        queue = Queue(request["queue"], client=client, maxsize=_CHUNKS_IN_FLIGHT)
+        with closing(queue):
+            for piece in _pieces_of(paths.get(request["digest"])):
+                queue.put(piece, timeout=_PATIENCE_SECONDS)
+
+    def on_request(event: tuple[float, Mapping[str, str]]) -> None:
+        # This is the client's event loop, which the queue needs.
+        threading.Thread(target=send, args=(event[1],), name="lazyops-send", daemon=True).start()
+
+    client.subscribe_topic(topic, on_request)
+
+
+def _pieces_of(path: str | None) -> Iterator[bytes | str]:
+    """Chunks and then an empty one, or at any point the text of a failure."""
+    if path is None:
+        yield "the client no longer offers this version of the file"
+        return
+    try:
+        with open(path, "rb") as file:
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+        yield b""
+    except OSError as error:
+        yield f"the client cannot read it either: {error.strerror}"
+
+
+class Fetcher:
+    """The `fetch` of a worker's snapshot: from a registered path to a checked, private copy."""
+
+    def __init__(self, worker: Any, topic: str, digests: Mapping[str, str], cache: str) -> None:
+        self._address = worker.scheduler.address
+        self._security = worker.security
+        self._topic, self._digests, self._cache = topic, digests, cache
+        self._lock = threading.Lock()
+
+    def __call__(self, path: str) -> str:
+        if path not in self._digests:
+            # The client had no such file either. Opening it says what is wrong.
+            return path
+        digest = self._digests[path]
+        folder = os.path.join(self._cache, digest)
+        copy = os.path.join(folder, os.path.basename(path))
+        try:
+            with self._lock:
+                _make_private(self._cache)
+                _make_private(folder)
+                if digest_of(copy) != digest:
+                    # On a thread of its own, since the first need may arise on the event loop.
+                    with ThreadPoolExecutor(1) as thread:
+                        thread.submit(self._download, digest, copy).result()
+        except OSError as error:
+            raise LoadError(
+                path,
+                "transfer_failed",
+                f"it is not on this machine, and could not be fetched from the client: {error}",
+                "keep the client open and the file unchanged, or put the file at that path",
+            ) from error
+        return copy
+
+    def _download(self, digest: str, copy: str) -> None:
+        name, received = f"{self._topic}-{uuid.uuid4().hex}", hashlib.sha256()
+        with (
+            Client(self._address, security=self._security, set_as_default=False) as client,
+            closing(Queue(name, client=client, maxsize=_CHUNKS_IN_FLIGHT)) as queue,
+            replacing(copy) as file,
+        ):
+            client.log_event(self._topic, {"digest": digest, "queue": name})
+            while piece := _next_piece(queue):
+                received.update(piece)
+                file.write(piece)
+            if received.hexdigest() != digest:
+                raise OSError("its SHA-256 has changed since the worker plugin was installed")
+
+
+def _next_piece(queue: Any) -> bytes:
+    try:
+        piece = queue.get(timeout=_PATIENCE_SECONDS)
+    except TimeoutError:
+        raise TimeoutError(f"it did not answer within {_PATIENCE_SECONDS} s") from None
+    if isinstance(piece, str):
+        raise OSError(piece)
+    return bytes(piece)
+
+
+def _make_private(folder: str) -> None:
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    status = os.stat(folder)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"other users can write to the cache folder {folder}")

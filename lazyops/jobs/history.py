@@ -1,0 +1,72 @@
+"""The checkpoints of a job, across its nodes: which epochs are whole, and which can go."""
+
+from __future__ import annotations
+
+import warnings
+
+from lazyops.errors import printable
+from lazyops.jobs import checkpoint_files as files
+from lazyops.jobs.checkpoint_files import Marks
+from lazyops.jobs.checkpoints import AnyManager
+from lazyops.jobs.errors import CheckpointError, CheckpointWarning
+from lazyops.jobs.session import Session
+
+
+class History:
+    def __init__(self, manager: AnyManager, session: Session) -> None:
+        self._nodes = manager._node_managers
+        self._session = session
+        # What has been saved or examined, so that pruning reads no file twice.
+        self._is_whole: dict[int, bool] = {}
+
+    def epochs(self) -> list[int]:
+        """Those that have a file on any node, the newest first."""
+        found: set[int] = set()
+        for node, manager in self._nodes:
+            found.update(self._session.call(node, files.list_epochs, manager._path("")))
+        return sorted(found, reverse=True)
+
+    def _examine(self, epoch: int) -> Marks | str:
+        marks: set[Marks] = set()
+        for node, manager in self._nodes:
+            found = self._session.call(node, files.examine, manager._path(epoch), manager._db_type)
+            if isinstance(found, str):
+                return f"on node {node!r}, {found}"
+            marks.add(found)
+        return marks.pop() if len(marks) == 1 else "its files were written by different runs"
+
+    def latest(self, at_most: int | None = None) -> tuple[int, Marks] | None:
+        """The newest epoch that is whole on every node. None if the job has yet to start."""
+        epochs = [epoch for epoch in self.epochs() if at_most is None or epoch <= at_most]
+        for epoch in epochs:
+            found = self._examine(epoch)
+            self._is_whole[epoch] = isinstance(found, Marks)
+            if isinstance(found, Marks):
+                return epoch, found
+            message = f"passing over the checkpoint of epoch {epoch}: {printable(found)}"
+            warnings.warn(message, CheckpointWarning, stacklevel=5)
+        # A torn epoch 0 is a crash in the first save. Anything later is work that a fresh start
+        # would overwrite, perhaps for no more than a disk that is not mounted.
+        if any(epochs):
+            raise CheckpointError(
+                f"no checkpoint is whole, from epoch {epochs[0]} back to {epochs[-1]}: "
+                f"{printable(str(self._examine(epochs[0])))}. To start again, remove the files, "
+                "or leave resume_from_epoch out"
+            )
+        return None
+
+    def prune(self, saved_epoch: int, keep_last: int) -> None:
+        """Just after a save, remove whatever is older than the last `keep_last` whole epochs."""
+        self._is_whole[saved_epoch] = True
+        # Later ones are an earlier run's, and are overwritten in their turn.
+        epochs = [epoch for epoch in self.epochs() if epoch <= saved_epoch]
+        kept = 0
+        while epochs and kept < keep_last:
+            epoch = epochs.pop(0)
+            if epoch not in self._is_whole:
+                self._is_whole[epoch] = isinstance(self._examine(epoch), Marks)
+            kept += self._is_whole[epoch]
+        for epoch in epochs:
+            self._is_whole.pop(epoch, None)
+        for node, manager in self._nodes if epochs else ():
+            self._session.call(node, files.remove_files, [manager._path(epoch) for epoch in epochs])

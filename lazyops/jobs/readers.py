@@ -1,0 +1,170 @@
+"""Readers that limit, delay and combine others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyops.graph import BlobReference, Net, scoped, unique_net_name
+from lazyops.jobs.builder import new_net
+from lazyops.jobs.fields import Field, Struct
+from lazyops.jobs.streams import Reader, Reading, as_reader, read_as_one_part
+from lazyops.runtime.plan import Part
+
+
+class ReaderWrapper(Reader):
+    """Reads what another reader does."""
+
+    def __init__(self, reader: Any) -> None:
+        self.reader = as_reader(reader)
+
+    def schema(self) -> Field:
+        return self.reader.schema()
+
+    def setup_ex(self, init_net: Net, exit_net: Net) -> None:
+        self.reader.setup_ex(init_net, exit_net)
+
+    def reset(self, net: Net) -> None:
+        self.reader.reset(net)
+
+    def _as_record(self, blobs: Sequence[BlobReference]) -> Any:
+        return self.reader._as_record(blobs)
+
+
+class LimitedReader(ReaderWrapper):
+    """Stops early, on a condition that a subclass supplies, and starts afresh in each run."""
+
+    def __init__(self, reader: Any) -> None:
+        super().__init__(reader)
+        self._stem = scoped(unique_net_name("reader_with_limit"))
+
+    def data_finished(self) -> BlobReference:
+        """A bool that is true after a run in which the data ended, whatever the limit."""
+        return self._stem + "/data_finished"
+
+    def setup_limiter(self, init_net: Net, exit_net: Net) -> None:
+        raise NotImplementedError
+
+    def check_limiter_condition(self, net: Net) -> BlobReference:
+        """Add a test, made before each read, and return its bool: true to stop."""
+        raise NotImplementedError
+
+    def setup_ex(self, init_net: Net, exit_net: Net) -> None:
+        init_net.const(False, self.data_finished())
+        super().setup_ex(init_net, exit_net)
+        self.setup_limiter(init_net, exit_net)
+
+    def read_ex(self, thread_init_net: Net, thread_exit_net: Net) -> Reading:
+        before = new_net("limited_reader_condition")
+        should_stop = self.check_limiter_condition(before)
+        read, is_empty, blobs = read_as_one_part(self.reader, thread_init_net, thread_exit_net)
+        after = new_net("limited_reader_post")
+        after.Copy([is_empty], [should_stop])
+        after.Or([self.data_finished(), is_empty], [self.data_finished()])
+        return [before, read, after], should_stop, blobs
+
+
+class ReaderWithLimit(LimitedReader):
+    """Allows `num_iter` reads in each run of its task, among all threads. None is no limit."""
+
+    def __init__(self, reader: Any, num_iter: int | None = 1) -> None:
+        super().__init__(reader)
+        if num_iter is not None and num_iter < 0:
+            raise ValueError(f"num_iter must not be negative, got {num_iter}")
+        self.num_iter = num_iter
+
+    def setup_limiter(self, init_net: Net, exit_net: Net) -> None:
+        if self.num_iter is not None:
+            init_net.CreateCounter([], self._stem + "/counter", init_count=int(self.num_iter))
+
+    def check_limiter_condition(self, net: Net) -> BlobReference:
+        if self.num_iter is None:
+            return net.const(False)
+        is_spent: BlobReference = net.CountDown([self._stem + "/counter"], 1)
+        return is_spent
+
+
+class ReaderWithTimeLimit(LimitedReader):
+    """Starts no read after `duration` seconds of each run of its task. 0 is no limit."""
+
+    def __init__(self, reader: Any, duration: float | None = 0) -> None:
+        super().__init__(reader)
+        if duration is not None and duration < 0:
+            raise ValueError(f"duration must not be negative, got {duration}")
+        self.duration = duration
+
+    def setup_limiter(self, init_net: Net, exit_net: Net) -> None:
+        if self.duration:
+            init_net.TimerBegin([], self._stem + "/timer", counter_name="epoch_timer")
+            init_net.const(int(self.duration * 1e9), self._stem + "/nanoseconds")
+            exit_net.TimerEnd([self._stem + "/timer"], [])
+
+    def check_limiter_condition(self, net: Net) -> BlobReference:
+        if not self.duration:
+            return net.const(False)
+        elapsed = net.TimerGet([self._stem + "/timer"])
+        is_late: BlobReference = net.GE([elapsed, self._stem + "/nanoseconds"])
+        return is_late
+
+
+class ReaderWithDelay(ReaderWrapper):
+    """Waits `delay` seconds before each read, as a slow source would."""
+
+    def __init__(self, reader: Any, delay: float) -> None:
+        super().__init__(reader)
+        self.delay = delay
+
+    def read_ex(self, thread_init_net: Net, thread_exit_net: Net) -> Reading:
+        wait = new_net("reader_delay")
+        wait.Sleep([], [], seconds=float(self.delay))
+        parts, should_stop, blobs = self.reader.read_ex(thread_init_net, thread_exit_net)
+        return [wait, *parts], should_stop, blobs
+
+
+class CompositeReader(Reader):
+    """Reads from each of several readers into one Struct, until one of them ends."""
+
+    def __init__(self, names: Sequence[str], readers: Sequence[Any]) -> None:
+        if not readers or len(names) != len(readers):
+            raise ValueError(
+                f"expected a name for each reader, got {len(names)} for {len(readers)}"
+            )
+        self._readers = [as_reader(reader) for reader in readers]
+        schemas = (reader.schema() for reader in self._readers)
+        super().__init__(Struct(*zip(names, schemas, strict=True)))
+
+    def setup_ex(self, init_net: Net, exit_net: Net) -> None:
+        for reader in self._readers:
+            reader.setup_ex(init_net, exit_net)
+
+    def read_ex(self, thread_init_net: Net, thread_exit_net: Net) -> Reading:
+        parts: list[Part] = []
+        blobs: list[BlobReference] = []
+        combine = new_net("composite_reader_stop")
+        should_stop = combine.const(False)
+        for reader in self._readers:
+            read, is_empty, columns = read_as_one_part(reader, thread_init_net, thread_exit_net)
+            parts.append(read)
+            blobs += columns
+            combine.Or([should_stop, is_empty], [should_stop])
+        return [*parts, combine], should_stop, blobs
+
+    def reset(self, net: Net) -> None:
+        for reader in self._readers:
+            reader.reset(net)
+
+
+class CounterReader(Reader):
+    """Reads 0, 1, 2 and so on without end, from 0 in each run of its task."""
+
+    def __init__(self) -> None:
+        super().__init__(Struct(("iter", np.int64)))
+        self._counter = scoped(unique_net_name("counter_reader")) + "/counter"
+
+    def setup_ex(self, init_net: Net, exit_net: Net) -> None:
+        init_net.CreateCounter([], self._counter)
+
+    def read(self, net: Net) -> tuple[BlobReference, Sequence[BlobReference]]:
+        return net.const(False), [net.CountUp([self._counter])]

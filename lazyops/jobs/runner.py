@@ -1,0 +1,249 @@
+"""Runs a job from its start, or from a checkpoint, to its end."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from lazyops.graph import BlobReference, Net
+from lazyops.jobs.checkpoint_files import Marks, file_exists
+from lazyops.jobs.checkpoints import AnyManager, CheckpointManager, UploadTaskGroupBuilder
+from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostError
+from lazyops.jobs.history import History
+from lazyops.jobs.job import Job
+from lazyops.jobs.progress import epoch_bar
+from lazyops.jobs.session import Session
+from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
+from lazyops.runtime.plan import blobs_written_here, nets_in
+
+logger = logging.getLogger("lazyops.jobs")
+
+
+class JobRunner:
+    """Runs a job, and saves a checkpoint after `init_group` and after each epoch.
+
+    `resume_from_epoch` is a number, or "latest": the newest epoch that is whole on every node, or a
+    fresh start if there is no checkpoint yet. `keep_last` removes all but that many whole epochs.
+    Up to `max_restarts` times, the loss of a worker makes the job go on from its last checkpoint.
+    `progress` shows or hides the bar, which is otherwise shown on a terminal.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        checkpoint_manager: AnyManager | None = None,
+        resume_from_epoch: int | Literal["latest"] | None = None,
+        upload_task_group_builder: UploadTaskGroupBuilder | None = None,
+        *,
+        keep_last: int | None = None,
+        max_restarts: int = 0,
+        progress: bool | None = None,
+    ) -> None:
+        if resume_from_epoch not in (None, "latest") and (
+            isinstance(resume_from_epoch, str) or operator.index(resume_from_epoch or 0) < 0
+        ):
+            raise ValueError(
+                f'resume_from_epoch is an epoch or "latest", got {resume_from_epoch!r}'
+            )
+        if keep_last is not None and operator.index(keep_last) < 1:
+            raise ValueError(f"keep_last must be at least 1, got {keep_last}")
+        if checkpoint_manager is None and (resume_from_epoch is not None or keep_last):
+            raise ValueError("resume_from_epoch and keep_last need a checkpoint manager")
+        self.job = job
+        self.checkpoint_manager = checkpoint_manager
+        self.resume_from_epoch = resume_from_epoch
+        self.upload_task_group_builder = upload_task_group_builder
+        self.keep_last = keep_last
+        self.max_restarts = max_restarts
+        self.progress = progress
+
+    def train(self, session: Session) -> int:
+        """Run the job to its end, and return the number of its last epoch."""
+        self.job.compile(type(session))
+        attempt = _Attempt(self, session, self.resume_from_epoch)
+        for _ in range(self.max_restarts):
+            try:
+                return attempt.run()
+            except NodeLostError as error:
+                logger.warning("%s; going on from the last checkpoint", error)
+                attempt = _Attempt(self, session, "latest", attempt.reached)
+        return attempt.run()
+
+    def save_checkpoints(self, epoch: int, session: Session) -> bool:
+        """Save an epoch, after the manager's `init` has run. A failure is logged: False."""
+        manager = self._manager()
+        try:
+            saving = session.compile(manager.save(epoch))
+            session.run(saving)
+        except NodeLostError:
+            raise
+        except Exception as error:
+            logger.warning("could not save the checkpoint of epoch %d: %s", epoch, error)
+            return False
+        if logger.isEnabledFor(logging.INFO):
+            times = [task.outputs()[0].fetch().item() for task in saving.tasks()]
+            logger.info("saved epoch %d in %.3f s", epoch, max(times, default=0) / 1e9)
+        return True
+
+    def load_blobs_from_checkpoints(
+        self, blob_names: Sequence[str], epoch: int, session: Session
+    ) -> bool:
+        """Load whichever of these blobs each node's file has. False if a node has no file."""
+        manager = self._manager()
+        if isinstance(manager, CheckpointManager) or not manager._node_managers:
+            manager._use_nodes(self._nodes())
+        blobs = [BlobReference(name) for name in blob_names]
+        group = TaskGroup(WorkspaceType.GLOBAL)
+        for node, files in manager._node_managers:
+            if not session.call(node, file_exists, files._path(epoch)):
+                return False
+            net = Net(f"{node}/checkpoint_partial_load")
+            net.Load(
+                [], blobs, db=files._path(epoch), db_type=files._db_type, allow_incomplete=True
+            )
+            Task(net, outputs=blobs, group=group, node=node)
+        session.run(group)
+        return True
+
+    def _manager(self) -> AnyManager:
+        if self.checkpoint_manager is None:
+            raise ValueError("this runner has no checkpoint manager")
+        return self.checkpoint_manager
+
+    def _nodes(self) -> list[str]:
+        return self.job.nodes_to_checkpoint() or self.job.epoch_group.used_nodes()
+
+
+class _Attempt:
+    """One go at the job, which lasts until it ends or a worker is lost."""
+
+    def __init__(
+        self,
+        runner: JobRunner,
+        session: Session,
+        resume: int | Literal["latest"] | None,
+        reached: int | None = None,
+    ) -> None:
+        self._runner, self._job, self._session, self._resume = runner, runner.job, session, resume
+        self._run_number = int.from_bytes(os.urandom(7)) + 1
+        # Checkpoints after this epoch are not this run's. None while "latest" is to be found.
+        self.reached = reached if resume == "latest" else -1 if resume is None else resume
+        self._history: History | None = None
+
+    def run(self) -> int:
+        runner, job, session = self._runner, self._job, self._session
+        epoch, finished = self._start()
+        total = min(job._epoch_limits, default=None)
+        with epoch_bar(epoch, total, runner.progress) as count_epoch:
+            while not finished:
+                epoch += 1
+                session.run(job.epoch_group)
+                finished = any(np.any(condition.fetch()) for condition in job.stop_conditions)
+                self._save(epoch, finished)
+                count_epoch()
+        if runner.upload_task_group_builder is not None:
+            session.run(runner.upload_task_group_builder.build(epoch, runner.checkpoint_manager))
+        session.run(job.download_group)
+        session.run(job.exit_group)
+        return epoch
+
+    def _start(self) -> tuple[int, bool]:
+        """Bring the nodes to the end of an epoch. Returns it, and whether it was the last."""
+        job, session, manager = self._job, self._session, self._runner.checkpoint_manager
+        if manager is None:
+            session.run(job.setup_group)
+            session.run(job.init_group)
+            return 0, False
+        nodes = self._prepare(manager)
+        self._history = History(manager, session)
+        epoch, finished = self._choose_epoch(self._history)
+        self.reached = -1 if epoch is None else epoch
+        session.run(job.setup_group)
+        if epoch is None:
+            session.run(job.init_group)
+            session.run(manager.init(nodes))
+            self._save(0, False)
+            return 0, False
+        logger.info("resuming from epoch %d", epoch)
+        session.run(manager.init(nodes, retrieve_from_epoch=epoch))
+        for node, files in manager._node_managers:
+            self._check_fit(node, files, epoch)
+        session.run(manager.load(epoch))
+        return epoch, finished
+
+    def _prepare(self, manager: AnyManager) -> list[str]:
+        nodes = self._runner._nodes()
+        if isinstance(manager, CheckpointManager) and self._session._separates_nodes and nodes[1:]:
+            raise CheckpointError(
+                f"a CheckpointManager keeps one workspace, and each of the nodes {nodes} has its "
+                "own: use a MultiNodeCheckpointManager"
+            )
+        manager._use_nodes(nodes)
+        for node, files in manager._node_managers:
+            job = self._job
+            files._excluded = self._made_by(job.setup_group, node) - self._made_by(
+                job.init_group, node
+            )
+        return nodes
+
+    def _choose_epoch(self, history: History) -> tuple[int | None, bool]:
+        if self._resume == "latest":
+            latest = history.latest(self.reached)
+            return (None, False) if latest is None else (latest[0], latest[1].finished)
+        if self._resume is None and any(earlier := history.epochs()):
+            warnings.warn(
+                f"starting afresh over an earlier run's checkpoints, up to epoch {earlier[0]}: "
+                'until they are all overwritten, "latest" means that run',
+                CheckpointWarning,
+                stacklevel=5,
+            )
+        return self._resume, False
+
+    def _made_by(self, group: TaskGroup, node: str) -> set[str]:
+        return set(blobs_written_here(group._step_for(self._place_of(node))))
+
+    def _place_of(self, node: str) -> str | None:
+        return node if self._session._separates_nodes else None
+
+    def _check_fit(self, node: str, files: CheckpointManager, epoch: int) -> None:
+        """Refuse a checkpoint that lacks a blob which an epoch expects from `init_group`."""
+        job = self._job
+        lacking = self._made_by(job.init_group, node) - self._made_by(job.setup_group, node)
+        lacking -= set(files.blob_list())
+        for net in nets_in(job.epoch_group._step_for(self._place_of(node))) if lacking else ():
+            for op_def in net.Proto().op:
+                if needed := lacking.intersection(op_def.input):
+                    raise CheckpointError(
+                        f"{files._path(epoch)} lacks the blob {min(needed)!r}, which this job "
+                        "needs. A blob that is not given a name takes that of its net, which "
+                        "depends on the nets that the process has built before: name the blob, or "
+                        "build the job as the first in its process"
+                    )
+                lacking.difference_update(op_def.output)
+
+    def _save(self, epoch: int, finished: bool) -> None:
+        runner = self._runner
+        if self._history is None:
+            return
+        self.reached = epoch
+        managers = [files for _, files in runner._manager()._node_managers]
+        for files in managers:
+            files._marks = Marks(self._run_number, finished)
+        try:
+            is_saved = runner.save_checkpoints(epoch, self._session)
+        finally:
+            for files in managers:
+                files._marks = None
+        if is_saved and runner.keep_last:
+            try:
+                self._history.prune(epoch, runner.keep_last)
+            except NodeLostError:
+                raise
+            except OSError as error:
+                logger.warning("could not remove old checkpoints: %s", error)
