@@ -69,14 +69,14 @@ _IMPORTED_ON_USE = {
     "Workspace": "lazyops.runtime",
     "load_for": "lazyops.formats.saved_models",
     "onnx_session_options": "lazyops.formats.saved_models",
-    "op": "lazyops.kinds.python",
+    "op": "lazyops.registry.declared",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lazyops.formats.saved_models import load_for, onnx_session_options
     from lazyops.graph import Net
-    from lazyops.kinds.python import op
+    from lazyops.registry.declared import op
     from lazyops.registry.snapshots import Snapshot
     from lazyops.runtime import Workspace
 else:

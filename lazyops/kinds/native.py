@@ -6,8 +6,9 @@ import os
 
 from lazyops._native import dl
 from lazyops.binary.checks import check_library
+from lazyops.binary.dynamic import DT_STRSZ, DT_STRTAB, Dynamic
+from lazyops.binary.elf import ElfFile
 from lazyops.binary.manifest import read_manifest
-from lazyops.binary.symbols import read_symbols
 from lazyops.errors import LoadError
 from lazyops.kinds.base import Loadable
 
@@ -15,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lazyops.binary.signature import Signature
     from lazyops.kinds.base import Key, Operator, Reduce
+
+_MAX_SEARCHED_BYTES = 16 << 20
 
 _times_opened: dict[str, int] = {}
 
@@ -83,9 +86,14 @@ def dlopen(path: str, *, keep_gil: bool = False) -> Opened:
 def _may_call_python(path: str) -> bool:
     """Such a library's constructors expect the GIL. Any other lets the other threads run."""
     try:
-        return any(name.startswith(("Py", "_Py")) for name in read_symbols(path).undefined)
+        with ElfFile(path) as elf:
+            values = Dynamic(elf).values
+            if not 0 < values.get(DT_STRSZ, 0) <= _MAX_SEARCHED_BYTES:
+                return True
+            names = elf.read_at(values[DT_STRTAB], values[DT_STRSZ], "string table")
     except LoadError:
         return True
+    return b"\0Py" in names or b"\0_Py" in names
 
 
 def _name_for_loader(path: str) -> str:

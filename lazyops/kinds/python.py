@@ -22,34 +22,28 @@ if TYPE_CHECKING:
 _DECLARED = "__lazyops_operators__"
 
 
-def op(
-    signature: str, *, engine: str | None = None, gradient: Gradient = None
-) -> Callable[[Callable[..., Any]], PythonOperator]:
-    """Declare a function as an operator of its module, which `register_module` puts on offer.
-
-    `signature` is a name, or a whole signature as in lazyops.h. `gradient` is a rule, or a
-    function that writes one from the numbers of inputs and outputs, and the attributes.
-    """
-    if not isinstance(signature, str):
-        raise TypeError('op takes the name of the operator, as in @op("acme::Scale")')
+def declare(
+    function: Callable[..., Any], signature: str, engine: str | None, gradient: Gradient
+) -> PythonOperator:
+    """Make a function an operator of the module whose body is running."""
     name, written_engine = parse_name(signature)
     if engine and written_engine not in ("", engine):
         raise ValueError(f"{name} is given two engines, {written_engine} and {engine}")
-    key = name, engine or written_engine
-    head = f"{name}[{key[1]}]" if key[1] else name
+    engine = engine or written_engine
     _, bracket, parameters = signature.partition("(")
-
-    def declare(function: Callable[..., Any]) -> PythonOperator:
-        text = head + (bracket + parameters if bracket else _signature_of(function))
-        operator = PythonOperator(function, Signature(text), gradient)
-        _running_module().setdefault(_DECLARED, {})[key] = operator
-        return operator
-
-    return declare
+    text = f"{name}[{engine}]" if engine else name
+    text += bracket + parameters if bracket else _signature_of(function)
+    operator = PythonOperator(function, Signature(text), gradient)
+    namespace = _running_module()
+    operator.module = namespace.get("__name__", "__main__")
+    namespace.setdefault(_DECLARED, {})[name, engine] = operator
+    return operator
 
 
 class PythonOperator:
     """A function on NumPy arrays, with what a net needs to know of it."""
+
+    module = "__main__"
 
     def __init__(
         self, function: Callable[..., Any], signature: Signature, gradient: Gradient
@@ -60,12 +54,15 @@ class PythonOperator:
         self.create_step = getattr(function, "create_step", None)
         self.reduce: Reduce | None = None
         self.__doc__ = function.__doc__
+        self._wants_count = "num_outputs" in _parameters_of(function)
         self._defaults = {a.name: a.default for a in signature.attributes if a.default is not None}
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+    def __call__(self, *inputs: Any, num_outputs: int | None = None, **attributes: Any) -> Any:
         signature = self.signature
         try:
             self._check(len(inputs), attributes)
+            if self._wants_count:
+                attributes["num_outputs"] = num_outputs or signature.min_outputs
             return self.function(*_as_values(inputs), **(self._defaults | attributes))
         except OpError:
             raise
@@ -96,10 +93,13 @@ class PythonOperator:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.reduce:
             return self.reduce()
-        # The decorator left this object under the function's name, which is how pickle finds both.
-        from pkgutil import resolve_name
+        module, name = sys.modules.get(self.function.__module__), self.function.__qualname__
+        if module and getattr(module, name, None) is self:
+            # The decorator left this object in the place where pickle would seek the function.
+            from pkgutil import resolve_name
 
-        return resolve_name, (f"{self.function.__module__}:{self.function.__qualname__}",)
+            return resolve_name, (f"{module.__name__}:{name}",)
+        return PythonOperator, (self.function, self.signature, self.gradient)
 
     def __repr__(self) -> str:
         return f"<operator {self.signature.text}>"
@@ -158,10 +158,12 @@ class PythonModule(Loadable):
 
 def _running_module() -> dict[str, Any]:
     """The globals of the module whose body is running, which may have called a helper."""
-    frame = sys._getframe(2)
-    while frame.f_code.co_name != "<module>" and frame.f_back:
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>":
+        if frame.f_back is None:
+            return vars(sys.modules["__main__"])
         frame = frame.f_back
-    return frame.f_globals if frame.f_code.co_name == "<module>" else sys._getframe(2).f_globals
+    return frame.f_globals
 
 
 def _as_values(inputs: tuple[object, ...]) -> list[object]:
@@ -180,14 +182,21 @@ def _is_foreign_tensor(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, sys.modules["numpy"].ndarray)
 
 
-def _signature_of(function: Callable[..., Any]) -> str:
-    """Keyword-only parameters are attributes, and so are those with a default other than None."""
+def _parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
     import inspect
 
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # Some functions written in C do not say.
+        return {"inputs": inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)}
+
+
+def _signature_of(function: Callable[..., Any]) -> str:
+    """Keyword-only parameters are attributes, and so are those with a default other than None."""
     inputs, attributes = [], []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in _parameters_of(function).items():
         is_required = parameter.default is parameter.empty
-        if parameter.kind is parameter.VAR_KEYWORD:
+        if parameter.kind is parameter.VAR_KEYWORD or name == "num_outputs":
             continue
         if parameter.kind is parameter.VAR_POSITIONAL:
             inputs.append(f"{name}...")

@@ -43,6 +43,7 @@ class Registry:
         self._num_ranked = 0
         self._changed: dict[Library, None] = {}  # What the catalog has not seen yet.
         self._catalog: Catalog | None = None
+        self._declared: Library | None = None  # See declared.py.
         # The answers of this generation.
         self._resolved: dict[Key, Operator] = {}
         self._filled_namespaces: dict[Namespace, None] = {}

@@ -7,7 +7,6 @@ import time
 from _thread import _local
 
 from lazyops._native import dl
-from lazyops.binary.contents import have_same_bytes
 from lazyops.binary.elf import identity_of
 from lazyops.errors import LoadError, StillLoading
 from lazyops.kinds import open_library
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
 # Files are told apart by their size and a hash of this much, and then compared whole.
 _HASHED_BYTES = 256 << 10
 
-# Every file loaded so far, by any registry.
-_loaded_files: dict[tuple[int, int], list[Build]] = {}
+# Every file loaded so far, by any registry, under the hash of its start.
+_loaded_files: dict[int, list[Build]] = {}
 _this_thread = _local()
 
 
@@ -43,6 +42,7 @@ class Build:
         self.is_loaded = False
         self.seconds = 0.0
         self.error: LoadError | None = None
+        self._hash: int | None = None
 
     def offers(self, is_wanted: Callable[[str], bool]) -> dict[str, list[str]]:
         """The engines of each name that it declares."""
@@ -56,13 +56,33 @@ class Build:
         return self.is_file and identity_at(self.path) != self.identity
 
     def is_copy_of(self, other: Build) -> bool:
+        """Whether the files have the same bytes. A small one may be gone since it was loaded."""
         if not (self.identity and other.identity) or self.identity[2] != other.identity[2]:
             return False
-        return self.loadable is other.loadable or have_same_bytes(self.path, other.path)
+        if self.identity[:4] == other.identity[:4]:
+            return True
+        if self._hash_of_start() != other._hash_of_start():
+            return False
+        if self.identity[2] <= _HASHED_BYTES:
+            return True
+        from lazyops.binary.contents import have_same_bytes
+
+        # A new link or mode moves the ctime, and leaves the bytes as they were.
+        is_intact = (identity_at(other.path) or ())[:4] == other.identity[:4]
+        return is_intact and have_same_bytes(self.path, other.path)
+
+    def _hash_of_start(self) -> int:
+        if self._hash is None:
+            try:
+                with open(self.path, "rb") as file:
+                    self._hash = hash(file.read(_HASHED_BYTES))
+            except OSError:
+                return id(self)
+        return self._hash
 
     def load(self, isolate: bool | float) -> None:
         """All threads get the one outcome. Also raises FileChanged and StillLoading."""
-        loading = getattr(_this_thread, "loading", ())
+        loading = loading_here()
         if self.path in loading:
             raise StillLoading
         try:
@@ -92,9 +112,9 @@ class Build:
 
     def _load_file(self, isolate: bool | float) -> None:
         self._require_unchanged()
-        alike = _loaded_files.setdefault(_fingerprint(self.path), [])
+        alike = _loaded_files.setdefault(self._hash_of_start(), [])
         for original in alike:
-            if original.loadable.kind == self.loadable.kind and self._has_same_end(original):
+            if original.loadable.kind == self.loadable.kind and self.is_copy_of(original):
                 self.loadable, self.is_loaded = original.loadable, True
                 return
         self.loadable.check()
@@ -124,18 +144,14 @@ class Build:
         alike.append(self)
         self.is_loaded = True
 
-    def _has_same_end(self, original: Build) -> bool:
-        """Whether a loaded file with this one's fingerprint is the same beyond it."""
-        assert self.identity and original.identity
-        if self.identity[2] <= _HASHED_BYTES or self.identity[:4] == original.identity[:4]:
-            return True
-        # A new link or mode moves the ctime, and leaves the bytes as they were.
-        is_intact = (identity_at(original.path) or ())[:4] == original.identity[:4]
-        return is_intact and have_same_bytes(self.path, original.path)
-
     def _require_unchanged(self) -> None:
         if self.has_changed():
             raise FileChanged
+
+
+def loading_here() -> tuple[str, ...]:
+    """The paths and modules that this thread is in the middle of loading."""
+    return getattr(_this_thread, "loading", ())
 
 
 def identity_at(path: str) -> Identity | None:
@@ -143,11 +159,3 @@ def identity_at(path: str) -> Identity | None:
         return identity_of(os.stat(path))
     except OSError:
         return None
-
-
-def _fingerprint(path: str) -> tuple[int, int]:
-    try:
-        with open(path, "rb") as file:
-            return os.fstat(file.fileno()).st_size, hash(file.read(_HASHED_BYTES))
-    except OSError:
-        raise FileChanged from None

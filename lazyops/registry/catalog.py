@@ -54,28 +54,21 @@ class Catalog:
             self._catch_up()
             return list(self._namespaces.get(namespace, ()))
 
-    def settle(self, library: Library) -> None:
-        """Note that a library has been read, or has failed. Needs the mutex."""
-        self._catch_up()
-        for name in library.ops:
-            self._named.setdefault(name, {})[library] = None
-            self._note_namespace(library, name)
-        for pattern in (None, *(library._provides or ())):
-            self._unread.get(pattern, {}).pop(library, None)
-
     def _catch_up(self) -> None:
-        if not self._changed:
-            return
-        changed = list(self._changed)
-        for library in changed:
-            for pattern in (None,) if library._provides is None else library._provides:
+        """Index the libraries that have changed. After Ctrl-C in here, it all happens again."""
+        for library in list(self._changed):
+            is_unread = library.state == "pending" and library._offers is None
+            patterns = (None,) if library._provides is None else library._provides
+            for pattern in patterns:
                 self._note_namespace(library, pattern or "")
-                if library.state == "pending" and library._offers is None:
+                if is_unread:
                     self._add_unread(library, pattern)
-            if library.state != "pending":
+            if not is_unread:
                 for name in library.ops:
                     self._named.setdefault(name, {})[library] = None
                     self._note_namespace(library, name)
+                for pattern in (None, *(library._provides or ())):
+                    self._unread.get(pattern, {}).pop(library, None)
         self._changed.clear()
 
     def _add_unread(self, library: Library, pattern: str | None) -> None:

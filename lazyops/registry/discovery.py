@@ -6,7 +6,7 @@ import os
 import sys
 
 from lazyops.errors import LoadError, LoadWarning
-from lazyops.registry.library import BUILT_IN, EXPLICIT, Library
+from lazyops.registry.library import BUILT_IN, ENTRY_POINT, Library
 from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
@@ -33,15 +33,14 @@ def register_environment(registry: Registry) -> None:
 
 def discover(registry: Registry, catalog: Catalog, origin: int) -> None:
     """Add the libraries of one origin, the first time that they matter."""
-    if origin == EXPLICIT or origin in catalog.discovered:
+    if origin not in (BUILT_IN, ENTRY_POINT) or origin in catalog.discovered:
         return
     found = list(_built_ins() if origin == BUILT_IN else _entry_points())
     absent = list(_absent_built_ins(registry)) if origin == BUILT_IN else []
     with mutex:
         for path, kind, provides in found:
             registry._add(path, kind, provides, origin=origin)
-        for library in absent:
-            catalog.settle(library)
+        registry._changed.update(dict.fromkeys(absent))
         catalog.discovered.add(origin)
 
 

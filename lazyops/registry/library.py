@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     Callback = TypeVar("Callback", bound="Callable[[Library], object]")
 
 # Where a request comes from, in order of precedence.
-ORIGINS = ("explicit", "built-in", "entry point")
-EXPLICIT, BUILT_IN, ENTRY_POINT = range(3)
+ORIGINS = ("explicit", "built-in", "declared", "entry point")
+EXPLICIT, BUILT_IN, DECLARED, ENTRY_POINT = range(4)
 
 
 class Library:

@@ -125,8 +125,8 @@ class Loader:
         with mutex:
             if library._build is not build or library._offers is not None:
                 return
+            self.registry._changed[library] = None
             library._offers = offers
-            self.catalog.settle(library)
         if clash:
             self._fail(library, build, clash)
         elif build.is_loaded:
@@ -137,8 +137,11 @@ class Loader:
     ) -> LoadError | None:
         for name, engines in offers.items() if library._rank[0] == EXPLICIT else ():
             for rival in self.catalog.offering(name):
-                rival_build = rival._build
-                if rival._rank >= library._rank or rival.state == "failed" or not rival_build:
+                if rival._rank >= library._rank:
+                    break
+                self.reread_if_changed(rival)
+                self.survey(rival, f"{name}, which it may provide")
+                if rival.state == "failed" or not (rival_build := rival._build):
                     continue
                 shared = [engine for engine in engines if engine in engines_of(rival, name)]
                 if shared and not build.is_copy_of(rival_build):
@@ -216,7 +219,7 @@ class Loader:
                 return
             library._start_over()
             library._build_errors = (*earlier, error)
-        _log(_INFO, "fallback", library, "%s: trying its next build: %s", error)
+        _log(_INFO, "fallback", library, "%s: trying its next build: %s", printable(error.detail))
 
     def _finish(self, library: Library, build: Build, purpose: str) -> None:
         with mutex:
@@ -233,10 +236,10 @@ class Loader:
         with mutex:
             if library._build is not build or library.state != "pending":
                 return
+            self.registry._changed[library] = None
             library.error, library.state = error, "failed"
             self.unreported.append(error)
-            self.catalog.settle(library)
-        _log(_WARNING, "failed", library, "%s failed: %s", error)
+        _log(_WARNING, "failed", library, "%s failed to load: %s", printable(error.detail))
         if handler := self.registry.handler:
             self.unreported.remove(error)
             try:

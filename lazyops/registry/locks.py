@@ -55,7 +55,7 @@ def as_trigger(work: Callable[[], Result]) -> Result:
         _triggering_threads[thread] = None
         return work()
     finally:
-        del _triggering_threads[thread]
+        _triggering_threads.pop(thread, None)
 
 
 def _others_are_triggering() -> bool:

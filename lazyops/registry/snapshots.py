@@ -64,11 +64,24 @@ def _as_set(names: Iterable[str] | None) -> frozenset[str] | None:
 
 def take_snapshot(registry: Registry, ops: Iterable[str] | None, describe: bool) -> Snapshot:
     libraries = [library for library in registry.libraries() if library._rank[0] == EXPLICIT]
-    if ops is not None:
-        names = set(ops)
+    names = None if ops is None else set(ops)
+    if names is not None:
         patterns = names | set(map(wildcard_for, names))
         libraries = [library for library in libraries if _may_offer(library, names, patterns)]
-    return _snapshot_of(libraries, describe)
+    return Snapshot((*_snapshot_of(libraries, describe).requests, *_declaring(registry, names)))
+
+
+def _declaring(registry: Registry, names: set[str] | None) -> list[Request]:
+    """Requests for the modules that this process imported itself, and another has yet to."""
+    provides: dict[str, list[str]] = {}
+    declared: dict[Key, Any] = registry._declared._operators.copy() if registry._declared else {}
+    for (name, _), operator in declared.items():
+        # A worker of multiprocessing runs the main module again, under the second name.
+        is_main = operator.module in ("__main__", "__mp_main__")
+        is_requested = operator.module in registry._libraries
+        if not (is_main or is_requested) and (names is None or name in names):
+            provides.setdefault(operator.module, []).append(name)
+    return [Request(name, "python", tuple(ops), (), (), False) for name, ops in provides.items()]
 
 
 def _may_offer(library: Library, names: set[str], patterns: set[str]) -> bool:

@@ -6,7 +6,7 @@ from lazyops.errors import LoadError
 from lazyops.registry import Namespace
 from lazyops.registry.catalog import engines_of
 from lazyops.registry.discovery import discover
-from lazyops.registry.library import BUILT_IN, ENTRY_POINT, EXPLICIT
+from lazyops.registry.library import BUILT_IN, DECLARED, ENTRY_POINT, EXPLICIT
 from lazyops.registry.loader import Loader
 from lazyops.registry.locks import mutex
 
@@ -46,8 +46,9 @@ class Trigger(Loader):
             if generation != self.registry.generation:
                 continue
             if library and self._can_go_on(library):
-                self._load_with_copies(library, provided)
+                self.load(library, key[0])
             elif library and library.state == "loaded":
+                self._load_copies(library, key[0])
                 if library._build and library._build.loadable.shares_namespaces:
                     self.load_namespace(key[0].rpartition("::")[0], library.kind)
                 operator = _operator_of(library, provided)
@@ -107,13 +108,12 @@ class Trigger(Loader):
 
     def list_ops(self) -> list[str]:
         self.discover_all()
-        names: set[str] = set()
+        names = set(self.registry._declared.ops if self.registry._declared else ())
         for library in self.registry.libraries():
-            is_spelled_out = library._provides is not None and len(library.ops) == len(
-                library._provides
-            )
+            provides = library._provides
+            needs_reading = provides is None or any(name.endswith("*") for name in provides)
             if library.state != "failed":
-                names.update(library.ops if is_spelled_out else self._names_of(library))
+                names.update(self._names_of(library) if needs_reading else library.ops)
         return sorted(names)
 
     def discover_all(self) -> None:
@@ -138,7 +138,7 @@ class Trigger(Loader):
         """The library that answers for a key, which may have failed, and its key for that."""
         name, engine = key
         # An entry point's name is a namespace, so it has no say in a name outside any.
-        for origin in (EXPLICIT, BUILT_IN, ENTRY_POINT) if "::" in name else (EXPLICIT, BUILT_IN):
+        for origin in range(EXPLICIT, (ENTRY_POINT if "::" in name else DECLARED) + 1):
             discover(self.registry, self.catalog, origin)
             self._survey_new_requests()
             self._survey_promises(name, engine)
@@ -177,13 +177,12 @@ class Trigger(Loader):
                 failed = failed or library
         return failed
 
-    def _load_with_copies(self, library: Library, key: Key) -> None:
-        self.load(library, key[0])
-        build = library._build
-        if library.state == "loaded" and build:
-            for other in self.catalog.offering(key[0]):
-                if other.state == "pending" and other._build and other._build.is_copy_of(build):
-                    self.load(other, key[0])
+    def _load_copies(self, library: Library, name: str) -> None:
+        """They are the same library, so they share its state. This runs none of their code."""
+        for other in self.catalog.offering(name):
+            build = other._build if other.state == "pending" else None
+            if build and library._build and build.is_copy_of(library._build):
+                self.load(other, name)
 
     def _operator_or_namespace(self, name: str) -> Operator | Namespace | None:
         if not self.catalog.in_namespace(name) or self.catalog.offering(name):
@@ -222,7 +221,6 @@ def _operator_of(library: Library, key: Key) -> Operator:
 
         return reduce_operator(library, key)
 
-    if key not in library._operators:
-        assert library._build
+    if library._build and key not in library._operators:
         library._operators.setdefault(key, library._build.loadable.operator(key, reduce))
     return library._operators[key]

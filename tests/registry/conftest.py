@@ -9,6 +9,10 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("STARTS", str(tmp_path / "starts"))
+    yield
+    # A later trial would replay those that this process has loaded, odd constructors and all.
+    for path in tmp_path.glob("*.so"):
+        path.unlink()
 
 
 @pytest.fixture

@@ -44,7 +44,9 @@ def test_a_module_is_imported_only_for_its_namespace(tmp_path, install, registry
     assert registry.ops.ship.A() == 2
 
 
-def test_entry_points_are_scanned_once_and_only_on_a_miss(packaged, tmp_path, registry, monkeypatch):
+def test_entry_points_are_scanned_once_and_only_on_a_miss(
+    packaged, tmp_path, registry, monkeypatch
+):
     scans, scan = [], importlib_metadata.distributions
     monkeypatch.setattr(importlib_metadata, "distributions", lambda: scans.append(1) or scan())
     registry.register(write_plugin(tmp_path / "libmine.so", "mine::A"))
@@ -81,7 +83,9 @@ def test_broken_packages_are_reported_and_hide_no_other(packaged, install, regis
 
 def test_a_plugin_that_was_not_built_explains_its_names(tmp_path, registry, errors, monkeypatch):
     (tmp_path / "plugins").mkdir()
-    (tmp_path / "plugins" / "mpi.absent").write_text("Gossip Whisper\nMPI was absent\ninstall MPI\n")
+    (tmp_path / "plugins" / "mpi.absent").write_text(
+        "Gossip Whisper\nMPI was absent\ninstall MPI\n"
+    )
     monkeypatch.setattr(lazyops, "__path__", [*lazyops.__path__, str(tmp_path)])
     with pytest.raises(lazyops.UnknownOpError, match="MPI was absent\n  hint: install MPI"):
         registry.lookup("Whisper")

@@ -7,7 +7,6 @@ import warnings
 
 import pytest
 
-import lazyops
 from lazyops import LoadError, LoadWarning, UnknownOpError
 from support import run_python
 from support.libraries import (
@@ -83,7 +82,10 @@ def test_the_handler_holds_no_lock_and_may_supply_a_replacement(tmp_path, regist
 def test_without_a_handler_refresh_tries_everything_and_tells_of_all(tmp_path, registry):
     names = ["first.so", write_plugin(tmp_path / "liba.so", "A"), "second.so"]
     libraries = [registry.register(name) for name in names]
-    with pytest.warns(LoadWarning, match="second") as warned, pytest.raises(LoadError, match="first"):
+    with (
+        pytest.warns(LoadWarning, match="second") as warned,
+        pytest.raises(LoadError, match="first"),
+    ):
         registry.refresh()
     assert len(warned) == 1
     assert [library.state for library in libraries] == ["failed", "loaded", "failed"]
@@ -156,7 +158,9 @@ def test_a_failure_is_kept_until_retry(tmp_path, registry, errors):
 
 @pytest.mark.parametrize("exception", [KeyboardInterrupt, SystemExit])
 def test_an_interrupt_is_no_failure(exception, tmp_path, registry, errors):
-    stop = f"import os\nif not os.path.exists({str(tmp_path / 'go')!r}): raise {exception.__name__}\n"
+    stop = (
+        f"import os\nif not os.path.exists({str(tmp_path / 'go')!r}): raise {exception.__name__}\n"
+    )
     library = registry.register_module(write_module(tmp_path, python_op("A", 1) + stop))
     with pytest.raises(exception):
         registry.lookup("A")

@@ -12,11 +12,18 @@ import lazyops
 from support import is_mapped, run_python
 from support.libraries import python_op, write_module, write_plugin
 
+ALWAYS_THERE = {"__future__", "_thread", "os", "sys", "time"}
+
 
 def test_importing_and_registering_open_nothing_and_import_only_the_recorder(tmp_path):
     script = """
-        import __future__, os, sys, time
-        before, opened = set(sys.modules), []
+        import builtins, sys
+        imported, opened, real_import = set(), [], builtins.__import__
+        def spy(name, scope=None, *arguments, **options):
+            if (scope or {}).get("__name__", "").startswith("lazyops"):
+                imported.add(name)
+            return real_import(name, scope, *arguments, **options)
+        builtins.__import__ = spy
         import lazyops
         sys.addaudithook(lambda event, arguments: event == "open" and opened.append(arguments))
         lazyops.register(sys.argv[1], provides=["A"], fallbacks=["other.so"], isolate=True)
@@ -24,10 +31,11 @@ def test_importing_and_registering_open_nothing_and_import_only_the_recorder(tmp
         with lazyops.error_handler(print):
             repr(lazyops.libraries())
         assert not opened, opened
-        print(*sorted(set(sys.modules) - before))
+        print(*imported)
     """
     imported = run_python(script, write_plugin(tmp_path / "liba.so", "A")).split()
-    assert [name for name in imported if not name.startswith("lazyops")] == []
+    assert {name for name in imported if not name.startswith("lazyops")} <= ALWAYS_THERE
+    assert "lazyops.registry.locks" in imported
     assert "lazyops.registry.trigger" not in imported
 
 

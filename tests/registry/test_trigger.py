@@ -68,7 +68,9 @@ def test_an_answer_is_kept_until_the_next_request(tmp_path, registry, errors):
         assert len(errors) == number
 
 
-def test_libraries_that_share_a_namespace_are_read_only_until_the_provider(tmp_path, registry, errors):
+def test_libraries_that_share_a_namespace_are_read_only_until_the_provider(
+    tmp_path, registry, errors
+):
     first = registry.register(write_plugin(tmp_path / "liba.so", "acme::A"), provides="acme::*")
     registry.register(write_plugin(tmp_path / "libb.so", "acme::B", value=2), provides="acme::*")
     registry.register(write_truncated(tmp_path / "libc.so"), provides="acme::*")
