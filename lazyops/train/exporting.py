@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,11 +38,7 @@ def export(
 
 def extract_predictor(net: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
     """The part of a NetDef that predicts. Its external inputs are `inputs`, then the weights."""
-    forward = []
-    for operator in net.op:
-        if operator.is_gradient_op:
-            break
-        forward.append(_for_prediction(operator))
+    forward = [_for_prediction(operator) for operator in _without_training(net.op)]
     known = {name for operator in forward for name in (*operator.input, *operator.output)}
     for name in (*inputs, *outputs):
         if name not in known:
@@ -76,6 +72,17 @@ def store_blobs(name: str, workspace: Mapping[str, Any], blobs: Iterable[BlobRef
             net.const(value, blob, dtype=value.dtype)
         net.Proto().external_output.append(blob)
     return net
+
+
+def _without_training(operators: Iterable[Any]) -> Iterator[Any]:
+    """Leaves out the backward pass and all that uses its results, such as updates."""
+    from_gradients: set[str] = set()
+    for operator in operators:
+        if operator.is_gradient_op or not from_gradients.isdisjoint(operator.input):
+            # A parameter that is updated in place is still a parameter.
+            from_gradients.update(set(operator.output) - set(operator.input))
+        else:
+            yield operator
 
 
 def _needed(operators: Sequence[Any], given: set[str], needed: set[str]) -> list[Any]:

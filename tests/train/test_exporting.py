@@ -44,6 +44,13 @@ def test_the_export_predicts_with_the_running_statistics(dtype):
     assert_allclose(workspace["scores"], expected, atol=1e-4)
 
 
+def test_an_output_added_after_the_updates_does_not_bring_them_along():
+    model, workspace = trained()
+    model.net.Softmax(model.net.FC(["bn", "scores_w", "scores_b"]), "late")
+    _, predict_net = train.export(model, workspace, "conv", "late")
+    assert [op.type for op in predict_net.Proto().op] == ["SpatialBN", "Relu", "FC", "Softmax"]
+
+
 @pytest.mark.parametrize(
     ("inputs", "outputs", "message"),
     [

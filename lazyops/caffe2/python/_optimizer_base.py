@@ -96,6 +96,8 @@ class Spelling(Optimizer):
                 raise NotImplementedError(f"{type(self).__name__} does not support {name}")
         for name, (_, default) in self._settings.items():
             setattr(self, name, kwargs.pop(name, default))
+        if kwargs and "policy" not in self._settings:
+            raise TypeError(f"{type(self).__name__} has no setting {', '.join(kwargs)}")
         self.init_kwargs = kwargs
         self._translate()  # Bad settings are reported where they are given.
 

@@ -129,6 +129,7 @@ def test_multi_precision_sgd_fits_a_float16_layer():
         (optimizer.build_adagrad, {"swa_options": {"a": 1}}, NotImplementedError, "swa_options"),
         (optimizer.build_adam, {"rowWise": 1, "enableRAdam": 1}, NotImplementedError, "combine"),
         (optimizer.build_adam, {"alpha": 0.1}, TypeError, "once"),
+        (optimizer.build_ftrl, {"max_gradient_norm": 1}, TypeError, "no setting max_gradient"),
         (optimizer.build_sgd, {"max_gradient_norm": 0}, ValueError, "must be positive"),
     ],
 )
