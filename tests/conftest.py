@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyops
 from support import ROOT, compile_library
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Seeded, and without deadlines: a test's verdict must not depend on how busy the machine is.
 settings.register_profile(

@@ -75,9 +75,8 @@ def _as_text(data: bytes) -> str | None:
 
 
 def _parse_text(text: str) -> Any:
-    lines = re.split(r"\r\n|\r|\n", text.rstrip("\x1a"))
     try:
-        return text_format.ParseLines(lines, NetDef())
+        return text_format.Parse(re.sub(r"\r\n?", "\n", text.rstrip("\x1a")), NetDef())
     except RecursionError:
         raise ValueError("its messages are nested too deeply") from None
     except text_format.ParseError as error:
@@ -123,7 +122,8 @@ def _promised_size(data: bytes) -> int:
 def _check(net_def: Any) -> Any:
     """Protobuf accepts most other messages as a NetDef, so look at what came out."""
     known = NetDef.DESCRIPTOR.fields_by_number
-    unknown = [field.field_number for field in UnknownFieldSet(net_def)]
+    unknown_fields: Any = UnknownFieldSet(net_def)
+    unknown = [field.field_number for field in unknown_fields]
     if any(number in known for number in unknown) or (unknown and not net_def.op):
         raise ValueError("it is some other protobuf message, not a NetDef")
     if not net_def.ListFields():

@@ -29,7 +29,7 @@ class OnnxOperator(NamedTuple):
 
 
 class _Message:
-    """The fields of a protobuf message in a file. A nested one is only a range until it is asked for."""
+    """The fields of a protobuf message in a file. A nested one is read when asked for."""
 
     def __init__(self, file: BinaryIO, extent: range) -> None:
         self._file = file

@@ -57,7 +57,7 @@ def load_providers(registry: Registry, operators: list[OnnxOperator]) -> list[Li
 def _loaded_candidates(
     trigger: Trigger, operator: OnnxOperator, chosen: list[Library]
 ) -> Iterator[Library]:
-    """Loads one at a time: those that promise it, then those that might have it, likeliest first."""
+    """Loads one at a time: those that promise it, then those that may have it, likeliest first."""
     yield from chosen
     trigger.discover_all()
     possible = [

@@ -106,7 +106,7 @@ class _BackwardPass:
         op_def = self.versions.op_defs[position]
         if op_def.type in custom_rules:
             return self._apply_function(position, outputs)
-        operator = self._registry.lookup(op_def.type, op_def.engine or None)
+        operator = self._operator_of(op_def)
         place = f"{op_def.type} (op {position})"
         rule = None
         if hasattr(operator, "gradient_rule"):
@@ -123,13 +123,16 @@ class _BackwardPass:
         self.op_defs += self._without(unwanted, expansion.op_defs)
         return expansion.gradients
 
+    def _operator_of(self, op_def: Any) -> Any:
+        return self._registry.lookup(op_def.type, op_def.engine)
+
     def _without(self, unwanted: set[str], op_defs: list[Any]) -> list[Any]:
         """Drops the operators, and the optional last outputs, that nobody needs."""
         unwanted = unwanted.difference(*(op_def.input for op_def in op_defs))
         kept = [op_def for op_def in op_defs if not unwanted.issuperset(op_def.output)]
         for op_def in kept:
             while op_def.output[-1] in unwanted and len(op_def.output) > (
-                self._registry.lookup(op_def.type, op_def.engine or None).signature.min_outputs
+                self._operator_of(op_def).signature.min_outputs
             ):
                 del op_def.output[-1]
         return kept
@@ -240,7 +243,7 @@ class _RuleBlobs:
         self._position = position
         self._forward = backward.versions.op_defs[position]
         self._outputs = outputs
-        # A rule of several statements may read an output's gradient after it has written an input's.
+        # A rule of several statements may read an output's gradient after writing an input's.
         self._avoiding = () if may_overwrite else tuple(outputs)
 
     def value(self, is_output: bool, index: int) -> str:

@@ -33,7 +33,7 @@ class Net:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, registry: Registry | None = None) -> Self:
-        """Read a NetDef file, binary or text. Raises ValueError, with the cause, on another file."""
+        """Read a NetDef file, binary or text. Any other file is a ValueError with the cause."""
         from lazyops.formats.net_file import read_net
 
         return cls._wrapping(read_net(path), registry)

@@ -51,7 +51,7 @@ class BlobReference(str):
 
         return add_with_this_input
 
-    # Caffe2's programs call these on the results of every layer above, so they cannot be a subclass's.
+    # Caffe2's programs call these on the results of every layer, so a subclass will not do.
 
     def Net(self) -> _Net | None:
         return self.net

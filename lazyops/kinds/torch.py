@@ -109,7 +109,7 @@ class TorchLibrary(FrameworkLibrary):
         }
 
     def _namespaces_at_risk(self) -> list[str]:
-        """Those that other libraries have declared, and this file names. It may only add to them."""
+        """Those that others have declared and this file names, if only to add to them."""
         marks = {}
         for overload, source in self._foreign_overloads().items():
             namespace = overload.partition("::")[0]

@@ -61,7 +61,7 @@ class Workspace(MutableMapping[str, Any]):
         if self._generation != self.registry.generation:
             self._generation = self.registry.generation
             idle.clear()
-        # Taken out while it runs, so that threads with the same operator do not wait for each other.
+        # Taken out while it runs, so that threads with one operator do not wait for each other.
         program = idle.pop(key, None)
         if program is not None:
             program.run_once()

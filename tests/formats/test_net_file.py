@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lazyops import Net
+from lazyops import Net, Registry, load_for
 from lazyops.formats.messages import NetDef, TensorProto
 from support import DIGITS
 
@@ -84,3 +84,10 @@ def test_damage_gives_nothing_but_value_error(load, data, position, junk):
 def test_messages_pickle():
     net_def = NetDef.FromString(BINARY)
     assert pickle.loads(pickle.dumps(net_def)) == net_def
+
+
+def test_load_for_loads_the_providers_of_a_net():
+    loaded = load_for(DIGITS / "predict_net.pbtxt", registry=Registry())
+    assert [(library.path.rpartition("/")[2], library.state) for library in loaded] == [
+        ("libnn.so", "loaded")
+    ]
