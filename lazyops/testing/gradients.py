@@ -58,18 +58,19 @@ def check_gradients(
             positions = np.array([0, x.size - 1, *random.permutation(positions[1:-1])])
         for position in positions[:max_elements]:
             size = step or _STEPS[x.itemsize] * max(1, abs(float(x.flat[position])))
-            slopes = [_one_sided_slope(loss.change, x, position, way * size) for way in (-1, 1)]
+            below = _one_sided_slope(loss.change, x, position, -size)
+            above = _one_sided_slope(loss.change, x, position, size)
             claimed = float(gradient.flat[position])
             margin = atol + rtol * abs(claimed) + loss.rounding_error / size
             # Outside the operator's domain a slope is NaN, and the other side decides.
-            low, high = np.fmin(*slopes) - margin, np.fmax(*slopes) + margin
+            low, high = np.fmin(below, above) - margin, np.fmax(below, above) + margin
             if not (np.isfinite(claimed) and low <= claimed <= high):
                 where = [int(axis) for axis in np.unravel_index(position, x.shape)]
                 rule = "no gradient" if gradients[index] is None else f"{claimed:.6g}"
                 raise AssertionError(
                     f"wrong gradient for input {index} of {call!r} at {where}, where it is"
                     f" {x.flat[position]:.6g}: the rule gives {rule}, but finite differences give"
-                    f" {slopes[0]:.6g} from below and {slopes[1]:.6g} from above"
+                    f" {below:.6g} from below and {above:.6g} from above"
                 )
 
 

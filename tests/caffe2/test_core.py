@@ -5,7 +5,7 @@ import pytest
 
 import lazyops
 from lazyops.caffe2.proto import caffe2_pb2
-from lazyops.caffe2.python import core, scope, utils
+from lazyops.caffe2.python import core, schema, scope, utils
 from lazyops.graph.gradients import custom_rules
 
 
@@ -133,3 +133,13 @@ def test_a_gradient_rule_can_be_a_python_function(request):
     blobs["x"] = np.float32([-1, 2])
     blobs.run(net)
     assert blobs[gradients["x"]].tolist() == [10, 10]
+
+
+def test_a_clone_renames_the_records_too():
+    net = core.Net("records")
+    given = net.set_input_record(schema.Struct(("x", schema.Scalar(np.float32))))
+    net.set_output_record(schema.Struct(("y", schema.Scalar(np.float32, net.Relu(given.x(), "y")))))
+    assert (net.external_inputs, net.external_outputs) == ([given.x()], ["y"])
+    clone = net.Clone("renamed", {"y": "z"})
+    assert (clone.input_record().x(), clone.output_record().y()) == (given.x(), "z")
+    assert net.Clone("bare", keep_schema=False).input_record() is None

@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 from lazyops.caffe2.python import core, gradient_checker, workspace
+from lazyops.testing.options import options
 from lazyops.testing.recording import read_recording
 
 # Importing it loads Caffe2's profile, which the other tests must not get.
@@ -93,36 +95,38 @@ def test_strategies(pair, sparse, number):
 
 
 RECORDED_TEST = """
-import os
 import hypothesis
-from caffe2.python import core
-import caffe2.python.hypothesis_test_util as hu
-import caffe2.python.serialized_test.serialized_test_util as serial
-
-FACTOR = float(os.environ["FACTOR"])
+from lazyops.caffe2.python import core, hypothesis_test_util as hu
+from lazyops.caffe2.python.serialized_test import serialized_test_util as serial
 
 class TestScale(serial.SerializedTestCase):
-    @serial.given(x=hu.tensor(elements=hu.floats(1, 2)), **hu.gcs)
-    @hypothesis.settings(deadline=None)
-    def test_scale(self, x, gc, dc):
-        op = core.CreateOperator("Scale", "x", "y", scale=FACTOR)
-        self.assertReferenceChecks(gc, op, [x], lambda x: [FACTOR * x])
+    factor = 2.0
 
-serial.testWithArgs()
+    @serial.given(x=hu.tensor(elements=hu.floats(1, 2)), **hu.gcs)
+    @hypothesis.settings(deadline=None, phases=[hypothesis.Phase.generate])
+    def test_scale(self, x, gc, dc):
+        op = core.CreateOperator("Scale", "x", "y", scale=self.factor)
+        self.assertReferenceChecks(gc, op, [x], lambda x: [self.factor * x])
+
+if __name__ == "__main__":
+    serial.testWithArgs()
 """
 
 
 def test_serialized_tests_record_then_notice_a_change(tmp_path, monkeypatch):
-    def run(factor, *options):
-        monkeypatch.setenv("FACTOR", str(factor))
-        command = [sys.executable, "-m", "lazyops.caffe2", "scale_test.py", "-O", "data", *options]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
     (tmp_path / "scale_test.py").write_text(RECORDED_TEST)
-    assert run(2, "-G").returncode == 0
+    subprocess.run([sys.executable, "scale_test.py", "-G", "-O", "data"], cwd=tmp_path, check=True)
     recorded = read_recording(tmp_path / "data/operator_test/scale_test.test_scale.zip")
     np.testing.assert_array_equal(recorded.outputs[0], 2 * recorded.inputs[0])
     assert "Covered: 1\n\n- Scale\n" in (tmp_path / "data/SerializedTestCoverage.md").read_text()
-    assert run(2).returncode == 0
-    assert "output 0 of Scale differs from" in run(3).stderr
-    assert run(3, "-D").returncode == 0
+
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, value in {"folder": tmp_path / "data", "record": False, "skip": False}.items():
+        monkeypatch.setattr(options, name, value)
+    case = importlib.import_module("scale_test").TestScale("test_scale")
+    case.test_scale()
+    case.factor = 3.0
+    with pytest.raises(AssertionError, match="output 0 of Scale differs from"):
+        case.test_scale()
+    with case.set_disable_serialized_check(True):
+        case.test_scale()

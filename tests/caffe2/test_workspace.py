@@ -177,3 +177,13 @@ def test_arrays_survive_a_tensor_proto(dtype):
     tensor = utils.NumpyArrayToCaffe2Tensor(X.astype(int).astype(dtype))
     restored = utils.Caffe2TensorToNumpyArray(tensor)
     np.testing.assert_array_equal(restored, X.astype(int).astype(dtype), strict=True)
+
+
+def test_a_benchmark_runs_the_net_and_reports_milliseconds(capsys):
+    workspace.FeedBlob("x", X)
+    net = doubling_net()
+    net.LogInfo("doubled")
+    workspace.CreateNet(net)
+    (milliseconds,) = workspace.BenchmarkNet(net.Name(), 1, 2)
+    np.testing.assert_array_equal(workspace.FetchBlob("x"), 8 * X)
+    assert f"per iter: {milliseconds:.6g}" in capsys.readouterr().out

@@ -11,12 +11,15 @@ from typing import Any, ClassVar
 from google.protobuf.message import Message
 
 import lazyops.runtime
-from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, TensorProto
+from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, PlanDef, TensorProto
+from lazyops.formats.arguments import attributes_of
 from lazyops.graph import BlobReference, Net, make_operator
 from lazyops.runtime import CreatedNet
 
 has_gpu_support = has_cuda_support = has_hip_support = False
 has_mkldnn = use_mkldnn = has_fbgemm = is_asan = False
+
+_DATABASE_OPERATORS = ("Checkpoint", "DBExists", "Load", "Save")
 
 
 def registered_dbs() -> list[str]:
@@ -127,8 +130,13 @@ class Workspace:
 
     def _run_plan(self, plan: Any) -> None:
         from lazyops.caffe2.python import _plans
+        from lazyops.runtime.plan import Step
 
-        _plans.run_plan(self.unwrapped, plan, create_net=self._keep_net)
+        if isinstance(plan, bytes):
+            plan = PlanDef.FromString(plan)
+        elif isinstance(plan, Step):
+            plan = _plans.Plan(plan)
+        _plans.run_plan(self.unwrapped, self._rooted(plan), create_net=self._keep_net)
 
     def _keep_net(self, net: Net | NetDef, created: CreatedNet) -> None:
         self.nets[net.name] = created
@@ -137,18 +145,22 @@ class Workspace:
         """A copy whose relative database paths start from the root folder, where there is one."""
         if self.root_folder == ".":
             return runnable
-        proto = runnable.Proto() if isinstance(runnable, Net) else runnable
+        proto = runnable.Proto() if hasattr(runnable, "Proto") else runnable
         copy = type(proto).FromString(proto.SerializeToString())
-        root = os.fsencode(self.root_folder)
-        for op_def in copy.op if isinstance(copy, NetDef) else [copy]:
-            if any(arg.name == "absolute_path" and arg.i for arg in op_def.arg):
-                continue
-            for arg in op_def.arg:
-                if arg.name in ("db", "db_name") and arg.s:
-                    arg.s = os.path.join(root, arg.s)
-                elif arg.name == "dbs":
-                    arg.strings[:] = [os.path.join(root, path) for path in arg.strings]
+        _start_paths_from(os.fsencode(self.root_folder), copy)
         return copy
+
+
+def _start_paths_from(root: bytes, proto: Any) -> None:
+    if not isinstance(proto, OperatorDef):
+        for part in proto.op if isinstance(proto, NetDef) else proto.network:
+            _start_paths_from(root, part)
+    elif proto.type in _DATABASE_OPERATORS and not attributes_of(proto).get("absolute_path"):
+        for arg in proto.arg:
+            if arg.name in ("db", "db_name") and arg.s:
+                arg.s = os.path.join(root, arg.s)
+            elif arg.name == "dbs":
+                arg.strings[:] = [os.path.join(root, path) for path in arg.strings]
 
 
 class _Blobs(Mapping[str, "Blob"]):

@@ -168,6 +168,13 @@ class Net(lazyops.graph.Net):
             raise KeyError(f"net {self.name!r} does not define the blob '{blob_name}'")
         return BlobReference(blob_name, self)
 
+    def _CheckLookupTables(self) -> None:
+        """Caffe2's tests call this to see that the cached names agree with the NetDef."""
+        cached = set(self._defined_names())
+        self.Proto()
+        if stale := cached ^ self._defined_names():
+            raise AssertionError(f"net {self.name!r} has lost track of the blobs {sorted(stale)}")
+
     def UsedBlobNames(self) -> set[str]:
         used = {name for op_def in self._proto.op for name in (*op_def.input, *op_def.output)}
         return used.union(self._proto.external_input, self._proto.external_output)

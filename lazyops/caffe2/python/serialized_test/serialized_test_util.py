@@ -53,7 +53,7 @@ class _OutputContext:
 _output_context = _OutputContext()
 
 
-def given(*strategies: Any, **named_strategies: Any) -> Callable[[Any], Callable[..., None]]:
+def given(*strategies: Any, **named: Any) -> Callable[[Any], Callable[..., None]]:
     """Like `hypothesis.given`: one seeded example meets the recording, then one more runs."""
 
     def decorate(test: Callable[..., None]) -> Callable[..., None]:
@@ -61,8 +61,8 @@ def given(*strategies: Any, **named_strategies: Any) -> Callable[[Any], Callable
             # A function takes only one settings decorator, and this one may have its own.
             own = getattr(test, "_hypothesis_internal_use_settings", None)
             vars(test).pop("_hypothesis_internal_settings_applied", None)
-            drawn: Callable[..., None] = hypothesis.given(*strategies, **named_strategies)(test)
-            return hypothesis.settings(own, max_examples=1)(drawn)
+            draw: Callable[[Any], Callable[..., None]] = hypothesis.given(*strategies, **named)
+            return hypothesis.settings(own, max_examples=1)(draw(test))
 
         seeded, unseeded = hypothesis.seed(0)(on_one_example()), on_one_example()
 
