@@ -14,12 +14,17 @@ from lazyops.kinds import open_library
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("library", metavar="LIBRARY", help="the path of a shared library")
+    parser.add_argument(
+        "--trial",
+        action="store_true",
+        help="if the file does not name its operators, load it in a child process to learn them",
+    )
     add_json_option(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     library = lazyops.Registry().register(options.library)
-    operators = operators_of(library)
+    operators = operators_of(library, by_trial=options.trial)
     kind = open_library(library.path).kind
     entries = read_manifest(library.path).entries
     features = sorted({feature for entry in entries for feature in entry.cpu_features})
@@ -35,15 +40,19 @@ def execute(options: argparse.Namespace) -> int:
             }
         )
         return 0
-    print_lines(f"{library.path}: a {kind} library")
+    print_lines(f"{library.path}: a library of kind {kind}")
     if features:
         print_lines(f"needs a CPU with {', '.join(features)}")
     print()
     if operators:
         rows = ((each["signature"] or title(each), each["doc"]) for each in operators)
         print_table(["Operator", "Description"], rows)
+    elif kind == "onnxruntime":
+        print_lines("ONNX Runtime cannot list a library's operators.")
+    elif options.trial:
+        print_lines("Loading it declares no operator.")
     else:
-        print_lines("It has no manifest, so only loading it would show any operators.")
+        print_lines("It has no manifest, so only loading it would show any operators: add --trial.")
     if needs:
         print()
         absent = "missing or unusable: see `lazyops check`"

@@ -18,9 +18,13 @@ class Listed(TypedDict):
     library: str
 
 
-def operators_of(library: lazyops.Library) -> list[Listed]:
+def operators_of(library: lazyops.Library, *, by_trial: bool = False) -> list[Listed]:
     """Without loading. Where the file does not say, the names that were promised for it."""
     declared = library.describe()
+    if declared is None and by_trial:
+        from lazyops.registry.isolation import try_in_child
+
+        declared = try_in_child(library.path, library.kind)
     if declared is None:
         texts = {(name, ""): ("", "") for name in library.ops}
     else:

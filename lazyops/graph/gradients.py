@@ -96,6 +96,10 @@ class _BackwardPass:
                 for index, gradient in enumerate(gradients):
                     if gradient and self.is_wanted(position, index):
                         self._add_part(op_def.input[index], gradient)
+            # StopGradient in place freezes a parameter: its later value's gradient is not its own.
+            for blob in set(op_def.output).intersection(op_def.input):
+                if blob not in self._parts:
+                    self.gradients.pop(blob, None)
         for blob in list(self._parts):
             self._finish(blob, skip, self.versions.first_reader(blob))
 
@@ -147,8 +151,8 @@ class _BackwardPass:
         for op_def in op_defs:
             for index, blob in enumerate(op_def.input):
                 if blob in forward.output or blob in forward.input:
-                    op_def.input[index] = self.versions.name_at(
-                        blob, position + (blob in forward.output)
+                    op_def.input[index] = self.versions.name_for(
+                        blob, position, is_output=blob in forward.output
                     )
             written += [(op_def, index) for index in range(len(op_def.output))]
 
@@ -215,7 +219,7 @@ class _BackwardPass:
             terms = [self.make_dense(blob, position, near, part) for part in parts]
             self._claimed[blob].clear()
             parts = [self.claim(blob, f"{blob}_grad")]
-            self.emit(near, "Sum", terms, [str(parts[0])])
+            self.emit(near, "Sum", terms, [str(parts[0])]).ClearField("is_gradient_op")
         self._claimed[blob].clear()
         if not parts:
             return None
@@ -248,7 +252,7 @@ class _RuleBlobs:
 
     def value(self, is_output: bool, index: int) -> str:
         blob = (self._forward.output if is_output else self._forward.input)[index]
-        return self._backward.versions.name_at(blob, self._position + is_output)
+        return self._backward.versions.name_for(blob, self._position, is_output=is_output)
 
     def output_gradient(self, index: int) -> str:
         blob, gradient = self._forward.output[index], self._outputs[index]

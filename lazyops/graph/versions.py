@@ -27,6 +27,13 @@ class Versions:
                 self._writers[blob].append(position)
         self.names = {*self._writers, *self._first_readers}
 
+    def name_for(self, blob: str, position: int, *, is_output: bool) -> str:
+        """As `name_at`, for an input or output of the operator at `position`."""
+        # As in Caffe2, an operator's own output may stand in for the input that it replaced.
+        if not self._may_keep and self._writers.get(blob, [])[-1:] == [position]:
+            return blob
+        return self.name_at(blob, position + is_output)
+
     def name_at(self, blob: str, position: int) -> str:
         """A blob that, after the last operator, holds what `blob` held just before `position`."""
         writers = self._writers.get(blob, [])
@@ -43,9 +50,6 @@ class Versions:
                 copy = gradient_operator(overwriter, "Copy", [blob], [kept])
                 self.copies[blob, version] = writers[version], copy
             return str(self.copies[blob, version][1].output[0])
-        # As in Caffe2, an operator's own output may stand in for the input that it replaced.
-        if writers[-1] == position:
-            return blob
         raise OpError(
             f"the gradient needs the value that '{blob}' has before "
             f"{overwriter.type} (op {writers[version]}) overwrites it"

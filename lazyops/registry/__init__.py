@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from contextlib import AbstractContextManager
+    from types import ModuleType
     from typing import Any, TypeVar
 
     from lazyops.errors import LoadError
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
     Handler = Callable[[LoadError], object]
     Result = TypeVar("Result")
+else:
+    ModuleType = type(os)
 
 __all__ = ["Library", "Registry", "default_registry"]
 
@@ -249,15 +252,23 @@ class Registry:
         self._changed[library] = None
 
 
-class Namespace:
-    """Operators as attributes: `ops.Add`, `ops.acme.Scale`."""
+class Namespace(ModuleType):
+    """Operators as attributes: `ops.Add`, `ops.acme.Scale`.
+
+    It is a module because torch.compile asks a module for an attribute, and with any other object
+    would try to trace the loading.
+    """
 
     # The dictionary holds answers alone, so that a hit never comes through __getattr__.
-    __slots__ = ("__dict__", "_prefix", "_registry")
+    __slots__ = ("_prefix", "_registry")
 
     def __init__(self, registry: Registry, prefix: str) -> None:
         self._registry = registry
         self._prefix = prefix
+
+    @property
+    def __name__(self) -> str:  # type: ignore[override]
+        return f"lazyops.ops.{self._prefix}".rstrip(".:")
 
     def __getattr__(self, name: str) -> Any:
         # inspect, pickle and notebooks probe for such names.

@@ -85,6 +85,12 @@ def test_wrt_spares_what_nobody_needs():
     assert net.Proto().op[-1].output == ["w_grad", "b_grad"]
 
 
+def test_stop_gradient_in_place_freezes_a_parameter():
+    net = Net()
+    loss = net.Mul([net.StopGradient("w", "w"), "x"], "y")
+    assert set(net.add_gradients(loss)) == {"x", "y"}
+
+
 def test_a_second_backward_pass_spoils_nothing():
     net = Net()
     first = net.add_gradients(net.Scale("x", scale=2.0))["x"]
@@ -106,7 +112,8 @@ def test_errors_name_the_cause_and_leave_the_net_alone(probe_registry):
     assert len(net.Proto().op) == 3
 
 
-def test_a_bare_backward_pass_cannot_keep_overwritten_values():
-    op_defs = [make_operator("Sqr", "x", "y"), make_operator("Negative", "y", "x")]
-    with pytest.raises(OpError, match=r"value that 'x' has before Negative \(op 1\) overwrites it"):
-        backward_pass(op_defs, {"x": None}, default_registry)
+@pytest.mark.parametrize(("kind", "needed"), [("Sqr", "x"), ("Exp", "y")])
+def test_a_bare_backward_pass_cannot_keep_overwritten_values(kind, needed):
+    op_defs = [make_operator(kind, "x", "y"), make_operator("Negative", "y", needed)]
+    with pytest.raises(OpError, match=rf"'{needed}' has before Negative \(op 1\) overwrites it"):
+        backward_pass(op_defs, {needed: None}, default_registry)

@@ -89,7 +89,9 @@ def test_isolation_covers_the_registration(tmp_path):
 
 @pytest.mark.parametrize("command", ["inspect", "check"])
 def test_the_command_line(command):
-    printed = subprocess.check_output([sys.executable, "-m", "lazyops", command, "--json", EXTENSIONS])
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "lazyops", command, "--json", EXTENSIONS]
+    )
     assert EXTENSIONS.name.encode() in printed
 
 
@@ -109,7 +111,9 @@ def test_operators_in_subgraphs_and_functions_are_found():
 @given(st.integers(0, len(UPPER)), st.binary(max_size=12))
 def test_a_damaged_model_gives_nothing_but_value_error(position, junk):
     with contextlib.suppress(ValueError):
-        assert len(custom_operators(io.BytesIO(UPPER[:position] + junk + UPPER[position + 1 :]))) < 2
+        assert (
+            len(custom_operators(io.BytesIO(UPPER[:position] + junk + UPPER[position + 1 :]))) < 2
+        )
 
 
 def test_other_files():

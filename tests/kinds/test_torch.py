@@ -121,7 +121,9 @@ def test_a_failure_shows_at_torch_ops_until_it_is_mended(run, tmp_path):
     assert printed.startswith("truncated no operator 'myns::twice'") and "is truncated" in printed
 
 
-@pytest.mark.parametrize("first", ["torch.ops.load_library('libmyns.so')", "register('libmyns.so').load()"])
+@pytest.mark.parametrize(
+    "first", ["torch.ops.load_library('libmyns.so')", "register('libmyns.so').load()"]
+)
 def test_copies_and_other_builds_do_not_abort(run, first):
     printed = run(
         f"""
@@ -223,7 +225,7 @@ def test_load_for_refuses_other_archives(folder, saved_models, tmp_path):
 
 
 def test_inspect_learns_the_names_from_a_trial(folder):
-    command = [sys.executable, "-m", "lazyops", "inspect", "--json", "libmyns.so"]
+    command = [sys.executable, "-m", "lazyops", "inspect", "--trial", "--json", "libmyns.so"]
     described = json.dumps(json.loads(subprocess.check_output(command, cwd=folder)))
     assert '"torch"' in described and "myns::twice(Tensor x) -> Tensor" in described
 

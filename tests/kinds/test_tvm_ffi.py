@@ -26,7 +26,11 @@ def test_names_are_known_before_the_framework_is_imported(library):
         """,
         library,
     )
-    assert printed.splitlines() == ["('add_one', '') True False", "3 False", "42 tvm_ffi tvm_ffi.core"]
+    assert printed.splitlines() == [
+        "('add_one', '') True False",
+        "3 False",
+        "42 tvm_ffi tvm_ffi.core",
+    ]
 
 
 def test_a_cut_file_and_a_copy(library, tmp_path):
