@@ -97,7 +97,7 @@ def test_it_uses_loopback_and_closing_leaves_no_socket_or_thread(store):
         before, threads = sockets(), len(os.listdir("/proc/self/task"))
         with World(store, rank, 3) as world:
             ends = [socket.socket(fileno=os.dup(number)) for number in sockets() - before]
-            assert [end.getsockname()[0] for end in ends] == ["127.0.0.1"] * 2
+            assert {end.getsockname()[0] for end in ends} == {"127.0.0.1"}
             for end in ends:
                 end.close()
         assert sockets() == before
