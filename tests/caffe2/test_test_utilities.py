@@ -35,6 +35,13 @@ def test_reference_checks_leave_the_current_workspace_alone(case):
     assert (workspace.CurrentWorkspace(), workspace.Blobs()) == before
 
 
+def test_a_reference_may_give_more_values_only_where_outputs_are_chosen(case):
+    arguments = hu.cpu_do, SQUARE, [X], lambda x: (x * x, None)
+    assert len(case.assertReferenceChecks(*arguments, outputs_to_check=[0])) == 1
+    with pytest.raises(AssertionError, match="gave 2 values for 1 outputs"):
+        case.assertReferenceChecks(*arguments)
+
+
 def test_a_gradient_reference_gets_the_output_as_its_gradient(case):
     def check(factor):
         case.assertReferenceChecks(

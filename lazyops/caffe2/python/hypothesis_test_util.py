@@ -242,7 +242,11 @@ class HypothesisTestCase(test_util.TestCase):
         with temp_workspace():
             outputs = call._run_in(workspace.current())
             expected = reference(*inputs)
-            pairs = pair_outputs(call, expected, outputs_to_check or None)
+            # With `outputs_to_check`, Caffe2 ignores a reference's further values.
+            values = expected
+            if outputs_to_check and isinstance(expected, tuple | list):
+                values = expected[: len(outputs_to_check)]
+            pairs = pair_outputs(call, values, outputs_to_check or None)
             atol = threshold if atol is None else atol
             for index, value in pairs:
                 message = f"{op.output[index]!r} of {call!r} differs from the reference"
