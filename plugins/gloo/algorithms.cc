@@ -34,8 +34,8 @@ void Algorithms::run_once(const Arguments&... arguments) {
 
 template <class Word>
 void Algorithms::allreduce_words(Word* data, int64_t count, const Sum<Word>& sum) {
-  // The chunked ring sends the fewest bytes at any size of world. Each rank starts by sending one
-  // size-th of the piece.
+  // The chunked ring sends the fewest bytes at any size of world. A rank starts by sending its
+  // share of a piece, so that is what must fit the window.
   const int64_t window = mesh_->window() / sizeof(Word);
   const int64_t piece = std::min<int64_t>(window * mesh_->size, kLargestPiece / sizeof(Word));
   auto& ring = std::get<std::unique_ptr<ChunkedRing<Word>>>(chunked_rings_);
@@ -77,17 +77,17 @@ void Algorithms::allgather(const char* data, int64_t bytes, char* gathered, int6
     std::memcpy(gathered, data, bytes);
     return;
   }
-  in_pieces(bytes, std::min(mesh_->window(), kLargestPiece / ranks),
-            [&](int64_t start, int length) {
-              // Gloo lays the ranks' pieces side by side, which may not be their final place.
-              const bool direct = length == stride;
-              if (!direct && std::ssize(staging_) < length * ranks) staging_.resize(length * ranks);
-              run_once<gloo::AllgatherRing<char>>(std::vector{data + start},
-                                                  direct ? gathered : staging_.data(), length);
-              for (int rank = 0; rank < ranks && !direct; rank++) {
-                std::memcpy(gathered + rank * stride + start, &staging_[rank * length], length);
-              }
-            });
+  const int64_t largest = std::min(mesh_->window(), kLargestPiece / ranks);
+  in_pieces(bytes, largest, [&](int64_t start, int length) {
+    // Gloo lays the ranks' pieces side by side, which may not be their final place.
+    const bool direct = length == stride;
+    if (!direct && std::ssize(staging_) < length * ranks) staging_.resize(length * ranks);
+    run_once<gloo::AllgatherRing<char>>(std::vector{data + start},
+                                        direct ? gathered : staging_.data(), length);
+    for (int rank = 0; rank < ranks && !direct; rank++) {
+      std::memcpy(gathered + rank * stride + start, &staging_[rank * length], length);
+    }
+  });
 }
 
 }  // namespace lz::collective
