@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support import frameworks
 
 
-def in_turn(ours: str, theirs: str, calls: int, **names: object) -> dict[str, float]:
+def in_turn(ours: str, theirs: str, calls: int, /, **names: object) -> dict[str, float]:
     names["ops"] = lazyops.ops
     assert repr(eval(ours, names)) == repr(eval(theirs, names))
     timers = {

@@ -247,7 +247,7 @@ class Registry:
         self.generation += 1
         self._resolved.clear()
         for namespace in self._filled_namespaces:
-            vars(namespace).clear()
+            namespace._forget()
         self._filled_namespaces.clear()
         self._changed[library] = None
 
@@ -259,18 +259,27 @@ class Namespace(ModuleType):
     would try to trace the loading.
     """
 
-    # The dictionary holds answers alone, so that a hit never comes through __getattr__.
     __slots__ = ("_prefix", "_registry")
 
     def __init__(self, registry: Registry, prefix: str) -> None:
         self._registry = registry
         self._prefix = prefix
+        # The dictionary holds this and the answers. On the class, it would slow each hit too.
+        vars(self)["__getattr__"] = self._find
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _forget(self) -> None:
+        for name in vars(self).keys() - {"__getattr__"}:
+            del vars(self)[name]
 
     @property
     def __name__(self) -> str:  # type: ignore[override]
         return f"lazyops.ops.{self._prefix}".rstrip(".:")
 
-    def __getattr__(self, name: str) -> Any:
+    def _find(self, name: str) -> Any:
         # inspect, pickle and notebooks probe for such names.
         if name.startswith("_"):
             raise AttributeError(name)
