@@ -15,14 +15,17 @@ CLASS_NAMES = {
     "onnxruntime": "OnnxRuntimeLibrary",
 }
 
+_classes: dict[str, type[Loadable]] = {}
+
 
 def open_library(path: str, kind: str | None = None) -> Loadable:
     """Read a library without loading it. Without `kind`, the file says what it is."""
     if kind is None:
         return _recognise(path)
-    module = __import__(f"{__name__}.{kind}", fromlist=[CLASS_NAMES[kind]])
-    library: Loadable = getattr(module, CLASS_NAMES[kind])(path)
-    return library
+    if kind not in _classes:
+        module = __import__(f"{__name__}.{kind}", fromlist=[CLASS_NAMES[kind]])
+        _classes[kind] = getattr(module, CLASS_NAMES[kind])
+    return _classes[kind](path)
 
 
 def _recognise(path: str) -> Loadable:

@@ -14,7 +14,6 @@ from lazyops.kinds.base import Loadable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lazyops.binary.signature import Signature
     from lazyops.kinds.base import Key, Operator, Reduce
 
 _MAX_SEARCHED_BYTES = 16 << 20
@@ -28,15 +27,16 @@ class NativeLibrary(Loadable):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._entries = {(entry.name, entry.engine): entry for entry in read_manifest(path).entries}
-        self._signatures: dict[Key, Signature] = {}
         self._tables: dict[Key, int] = {}
         # Without a manifest, only its constructors know what the library is for.
         self.declarations = self._entries or None
 
     def check(self) -> None:
         check_library(self.path)
-        for key, entry in self._entries.items():
-            self._signatures[key] = entry.parse_signature(self.path)
+        # Parsing all of a large plugin's takes longer than its load, and our own are tested.
+        if not os.path.dirname(self.path).endswith("/lazyops/plugins"):
+            for entry in self._entries.values():
+                entry.parse_signature(self.path)
 
     def load(self) -> None:
         handle = dlopen(self.path).handle
@@ -55,9 +55,10 @@ class NativeLibrary(Loadable):
     def operator(self, key: Key, reduce: Reduce) -> Operator:
         from lazyops._native import engine
 
-        operator = engine.Operator(self._tables[key], self._signatures[key])
+        entry = self._entries[key]
+        operator = engine.Operator(self._tables[key], entry.parse_signature(self.path))
         operator.reduce = reduce
-        operator.__doc__ = self._entries[key].doc
+        operator.__doc__ = entry.doc
         return operator
 
 

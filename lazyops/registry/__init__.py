@@ -317,22 +317,21 @@ def _loaded_if_eager(library: Library) -> Library:
 
 
 def _listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, (str, bytes, os.PathLike, Library)) else list(items)
+    is_one = isinstance(items, (str, bytes, Library)) or hasattr(items, "__fspath__")
+    return [items] if is_one else list(items)
 
 
 def _absolute(path: Path) -> str:
-    text = os.fsdecode(path)
+    text = path if type(path) is str else os.fsdecode(path)
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path")
     if not text.startswith("/"):
         text = f"{os.getcwd()}/{text}"
-    # After a symbolic link, ".." is not the folder that it seems to be.
-    return os.path.normpath(text) if "/../" not in text else _without_parent_steps(text)
-
-
-def _without_parent_steps(path: str) -> str:
-    folder, _, rest = path.rpartition("/../")
-    return os.path.normpath(f"{os.path.realpath(f'{folder}/..').rstrip('/')}/{rest}")
+    if "/../" in text:
+        # After a symbolic link, ".." is not the folder that it seems to be.
+        folder, _, rest = text.rpartition("/../")
+        text = os.path.join(os.path.realpath(f"{folder}/.."), rest.lstrip("/"))
+    return os.path.normpath(text) if "/." in text or "//" in text else text
 
 
 def _inode_of(path: str) -> tuple[int, int] | None:

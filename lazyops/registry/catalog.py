@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazyops.registry.library import wildcard_for
+from lazyops.registry.library import ORIGINS
 from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
     # A set that keeps its order.
     Libraries = dict[Library, None]
+    Rank = tuple[int, int]
+
+_LAST = len(ORIGINS), 0
 
 
 class Catalog:
@@ -28,26 +31,24 @@ class Catalog:
         self._named: dict[str, Libraries] = {}
         self._namespaces: dict[str, Libraries] = {}
 
-    def unread(self, pattern: str | None, before: Library | None = None) -> list[Library]:
-        """The libraries to read before knowing who provides what `pattern` stands for."""
-        found = []
+    def unread(self, *patterns: str | None, before: Rank = _LAST) -> list[Library]:
+        """The libraries, not yet read, with one of these in `provides`. None is for no list."""
+        found = set()
         with mutex:
             self._catch_up()
-            for library in self._unread.get(pattern, ()):
-                if before and library._rank >= before._rank:
-                    break
-                found.append(library)
-        return found
-
-    def promising(self, name: str, before: Library | None = None) -> list[Library]:
-        """The unread libraries whose `provides` covers a name."""
-        return _ranked({*self.unread(name, before), *self.unread(wildcard_for(name), before)})
+            for pattern in patterns:
+                for library in self._unread.get(pattern, ()):
+                    if library._rank >= before:
+                        break
+                    found.add(library)
+        return _ranked(found) if found else []
 
     def offering(self, name: str) -> list[Library]:
         """Those that have been seen to offer a name, and failed ones that promised to."""
         with mutex:
             self._catch_up()
-            return _ranked(each for each in self._named.get(name, ()) if engines_of(each, name))
+            named = self._named.get(name)
+            return _ranked(each for each in named if engines_of(each, name)) if named else []
 
     def in_namespace(self, namespace: str) -> list[Library]:
         with mutex:
@@ -56,7 +57,7 @@ class Catalog:
 
     def _catch_up(self) -> None:
         """Index the libraries that have changed. After Ctrl-C in here, it all happens again."""
-        for library in list(self._changed):
+        for library in tuple(self._changed):
             is_unread = library.state == "pending" and library._offers is None
             patterns = (None,) if library._provides is None else library._provides
             for pattern in patterns:
@@ -73,9 +74,9 @@ class Catalog:
 
     def _add_unread(self, library: Library, pattern: str | None) -> None:
         unread = self._unread.setdefault(pattern, {})
-        last = next(reversed(unread), library)
+        is_in_order = not unread or next(reversed(unread))._rank <= library._rank
         unread[library] = None
-        if last._rank > library._rank:
+        if not is_in_order:
             self._unread[pattern] = dict.fromkeys(_ranked(unread))
 
     def _note_namespace(self, library: Library, name: str) -> None:

@@ -13,7 +13,7 @@ from lazyops.errors import LoadError, LoadWarning, StillLoading, printable
 from lazyops.registry import is_switched_on
 from lazyops.registry.build import Build, FileChanged
 from lazyops.registry.catalog import Catalog, engines_of
-from lazyops.registry.library import BUILT_IN, EXPLICIT
+from lazyops.registry.library import BUILT_IN, EXPLICIT, wildcard_for
 from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
@@ -119,7 +119,7 @@ class Loader:
         offers = build.offers(library._may_provide)
         if library._rank[0] == EXPLICIT:
             for name in offers:
-                for earlier in self.catalog.promising(name, before=library):
+                for earlier in self.catalog.unread(name, wildcard_for(name), before=library._rank):
                     self.survey(earlier, f"{name}, which it may provide")
         clash = self._find_clash(library, build, offers)
         with mutex:

@@ -6,7 +6,7 @@ from lazyops.errors import LoadError
 from lazyops.registry import Namespace
 from lazyops.registry.catalog import engines_of
 from lazyops.registry.discovery import discover
-from lazyops.registry.library import BUILT_IN, DECLARED, ENTRY_POINT, EXPLICIT
+from lazyops.registry.library import BUILT_IN, DECLARED, ENTRY_POINT, EXPLICIT, wildcard_for
 from lazyops.registry.loader import Loader
 from lazyops.registry.locks import mutex
 
@@ -89,7 +89,7 @@ class Trigger(Loader):
     def load_only(self, library: Library) -> None:
         if library.state == "pending":
             # It may be the duplicate of an earlier request, whichever of the two is loaded first.
-            for earlier in self.catalog.unread(None, before=library):
+            for earlier in self.catalog.unread(None, before=library._rank):
                 if self._names_of(earlier):
                     self.survey(earlier, "load()")
             self.load(library, "load()")
@@ -131,7 +131,7 @@ class Trigger(Loader):
         generation = None
         while generation != self.registry.generation:
             generation = self.registry.generation
-            for library in self.catalog.unread(None):
+            for library in self.catalog.unread(None, before=(BUILT_IN, 0)):
                 self.survey(library, "learning its operators")
 
     def _choose(self, key: Key) -> tuple[Library | None, Key]:
@@ -141,7 +141,7 @@ class Trigger(Loader):
         for origin in range(EXPLICIT, (ENTRY_POINT if "::" in name else DECLARED) + 1):
             discover(self.registry, self.catalog, origin)
             self._survey_new_requests()
-            self._survey_promises(name, engine)
+            self._survey_candidates(name, engine)
             library = self._provider(name, engine)
             if library and library._rank[0] <= origin:
                 return library, key
@@ -151,8 +151,9 @@ class Trigger(Loader):
                 return library, (name, engines[0] if other_engine is None else other_engine)
         return None, key
 
-    def _survey_promises(self, name: str, engine: str) -> None:
-        for library in self.catalog.promising(name):
+    def _survey_candidates(self, name: str, engine: str) -> None:
+        """Read the libraries that may offer a name, as far as the first that does."""
+        for library in self.catalog.unread(name, wildcard_for(name), None):
             provider = self._provider(name, engine)
             is_outranked = (
                 provider and provider.state != "failed" and provider._rank < library._rank
