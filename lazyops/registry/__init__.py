@@ -87,7 +87,7 @@ class Registry:
     def lookup(self, name: str, engine: str | None = None) -> Operator:
         """The operator, loaded if need be. An engine that it lacks gives way to the default."""
         key = name, engine or ""
-        if key in self._resolved and (operator := self._resolved.get(key)):
+        if operator := self._resolved.get(key):
             return operator
         found = self.resolve([key])[key]
         if isinstance(found, UnknownOpError):

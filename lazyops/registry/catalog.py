@@ -25,23 +25,24 @@ class Catalog:
         # Which of the built-in plugins and the entry points have been looked for.
         self.discovered: set[int] = set()
         self._changed = registry._changed
-        # Pending and not yet read, under each entry of `provides`, or under None without that.
+        # These may hold more than is true, so each hit is checked against the library as it is.
+        # The unread are listed under each entry of `provides`, or under None without that.
         self._unread: dict[str | None, Libraries] = {}
-        # These only grow, so each hit is checked against the library as it is now.
         self._named: dict[str, Libraries] = {}
         self._namespaces: dict[str, Libraries] = {}
 
-    def unread(self, *patterns: str | None, before: Rank = _LAST) -> list[Library]:
-        """The libraries, not yet read, with one of these in `provides`. None is for no list."""
-        found = set()
+    def unread(self, *patterns: str | None, before: Rank = _LAST, count: int = -1) -> list[Library]:
+        """The libraries, not yet read, with one of these in `provides`. None is for no list.
+
+        With `count`, only that many are sought for each pattern.
+        """
+        found: list[Library] = []
         with mutex:
             self._catch_up()
             for pattern in patterns:
-                for library in self._unread.get(pattern, ()):
-                    if library._rank >= before:
-                        break
-                    found.add(library)
-        return _ranked(found) if found else []
+                if listed := self._unread.get(pattern):
+                    found += _take_unread(listed, before, count)
+        return _ranked(set(found)) if found else found
 
     def offering(self, name: str) -> list[Library]:
         """Those that have been seen to offer a name, and failed ones that promised to."""
@@ -58,22 +59,19 @@ class Catalog:
     def _catch_up(self) -> None:
         """Index the libraries that have changed. After Ctrl-C in here, it all happens again."""
         for library in tuple(self._changed):
-            is_unread = library.state == "pending" and library._offers is None
-            patterns = (None,) if library._provides is None else library._provides
-            for pattern in patterns:
+            is_unread = _is_unread(library)
+            for pattern in (None,) if library._provides is None else library._provides:
                 self._note_namespace(library, pattern or "")
                 if is_unread:
                     self._add_unread(library, pattern)
-            if not is_unread:
-                for name in library.ops:
-                    self._named.setdefault(name, {})[library] = None
-                    self._note_namespace(library, name)
-                for pattern in (None, *(library._provides or ())):
-                    self._unread.get(pattern, {}).pop(library, None)
+            for name in () if is_unread else library.ops:
+                self._named.setdefault(name, {})[library] = None
+                self._note_namespace(library, name)
         self._changed.clear()
 
     def _add_unread(self, library: Library, pattern: str | None) -> None:
         unread = self._unread.setdefault(pattern, {})
+        unread.pop(library, None)
         is_in_order = not unread or next(reversed(unread))._rank <= library._rank
         unread[library] = None
         if not is_in_order:
@@ -88,6 +86,25 @@ def engines_of(library: Library, name: str) -> list[str]:
     if library._offers is not None:
         return library._offers.get(name, [])
     return [""] if library.state == "failed" and name in (library._provides or ()) else []
+
+
+def _is_unread(library: Library) -> bool:
+    return library.state == "pending" and library._offers is None
+
+
+def _take_unread(listed: Libraries, before: Rank, count: int) -> list[Library]:
+    unread: list[Library] = []
+    stale: list[Library] = []
+    for library in listed:
+        if not _is_unread(library):
+            stale.append(library)
+        elif library._rank >= before or len(unread) == count:
+            break
+        else:
+            unread.append(library)
+    for library in stale:
+        del listed[library]
+    return unread
 
 
 def _ranked(libraries: Iterable[Library]) -> list[Library]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -78,8 +79,8 @@ def _declaring(registry: Registry, names: set[str] | None) -> list[Request]:
     for (name, _), operator in declared.items():
         # A worker of multiprocessing runs the main module again, under the second name.
         is_main = operator.module in ("__main__", "__mp_main__")
-        is_requested = operator.module in registry._libraries
-        if not (is_main or is_requested) and (names is None or name in names):
+        is_loose = operator.module in sys.modules and operator.module not in registry._libraries
+        if is_loose and not is_main and (names is None or name in names):
             provides.setdefault(operator.module, []).append(name)
     return [Request(name, "python", tuple(ops), (), (), False) for name, ops in provides.items()]
 

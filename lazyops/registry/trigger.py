@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from lazyops.kinds.base import Key, Operator
     from lazyops.registry import Library
 
+_AFTER_EXPLICIT = BUILT_IN, 0
+
 
 class Trigger(Loader):
     """One call on a registry.
@@ -131,7 +133,7 @@ class Trigger(Loader):
         generation = None
         while generation != self.registry.generation:
             generation = self.registry.generation
-            for library in self.catalog.unread(None, before=(BUILT_IN, 0)):
+            for library in self.catalog.unread(None, before=_AFTER_EXPLICIT):
                 self.survey(library, "learning its operators")
 
     def _choose(self, key: Key) -> tuple[Library | None, Key]:
@@ -153,15 +155,18 @@ class Trigger(Loader):
 
     def _survey_candidates(self, name: str, engine: str) -> None:
         """Read the libraries that may offer a name, as far as the first that does."""
-        for library in self.catalog.unread(name, wildcard_for(name), None):
-            provider = self._provider(name, engine)
-            is_outranked = (
-                provider and provider.state != "failed" and provider._rank < library._rank
+        while True:
+            unread = self.catalog.unread(
+                name, wildcard_for(name), None, count=len(self.unfinished) + 1
             )
-            # Asking twice for one name is a mistake to report. Sharing a namespace is not.
-            is_suspect = library._rank[0] == EXPLICIT and name in (library._provides or ())
-            if is_suspect or not is_outranked:
-                self.survey(library, name)
+            library = next(filter(self._can_go_on, unread), None)
+            provider = self._provider(name, engine)
+            if not library or (provider and not provider.error and provider._rank < library._rank):
+                break
+            self.survey(library, name)
+        # Promising one name twice is a mistake to report. Sharing a namespace is not.
+        for library in self.catalog.unread(name, before=_AFTER_EXPLICIT):
+            self.survey(library, name)
 
     def _provider(self, name: str, engine: str | None) -> Library | None:
         """A failed library gives way to a later one of its own origin, and to no other.
