@@ -105,10 +105,18 @@ void NetCall::publish(StepOutput& slot) {
 
 Value* NetCall::output(int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) {
   StepOutput& slot = step_->outputs[index];
-  if (slot.made) [[unlikely]]
-    throw Failure{"it made output " + std::to_string(index) + " twice"};
-  if (!is_detached_) [[likely]]
-    return slot.made = place_output(slot, dtype, ndim, shape);
+  // Most runs repeat the last one.
+  if (!is_detached_ && !slot.made && slot.same_as_input < 0 && !slot.is_named_twice) [[likely]] {
+    Value* own = slot.blob->reusable_value();
+    if (own && own->has_layout(dtype, ndim, shape)) return slot.made = own;
+  }
+  return output_anew(slot, dtype, ndim, shape);
+}
+
+[[gnu::noinline]] Value* NetCall::output_anew(StepOutput& slot, LzDType dtype, int32_t ndim,
+                                              const int64_t* shape) {
+  if (slot.made) throw Failure{"it made its output '" + slot.blob->name + "' twice"};
+  if (!is_detached_) return slot.made = place_output(slot, dtype, ndim, shape);
   const std::lock_guard guard(blobs_.lock());
   slot.made = place_output(slot, dtype, ndim, shape);
   if (!slot.fresh) use(slot.made);

@@ -19,6 +19,16 @@ struct StepOutput {
 
 // A native operator bound to blobs, or else a Python function.
 struct Step {
+  // A long net of small operators outgrows the cache, and then waits mostly for these pointers.
+  void prefetch() const {
+    if (outputs.empty()) return;
+    const auto* value = reinterpret_cast<const char*>(outputs[0].blob->value);
+    if (!value) return;
+    __builtin_prefetch(value);
+    __builtin_prefetch(value + 64);
+    __builtin_prefetch(value + 127);
+  }
+
   const Operator* op = nullptr;
   Instance instance;
   std::vector<std::shared_ptr<Blob>> inputs;
@@ -58,6 +68,7 @@ class NetCall final : public Call {
  private:
   void run_operator(Step& step);
   void run_function(Step& step);
+  Value* output_anew(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
   Value* place_output(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
   bool is_in_place(const StepOutput& slot, int32_t input_index) const;
   void use(Value* value);

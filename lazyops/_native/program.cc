@@ -192,6 +192,7 @@ class Program {
     int64_t until_break = kStepsBetweenBreaks;
     for (int64_t iteration = 0; iteration < iterations; iteration++) {
       for (Step& step : steps_) {
+        if (&steps_.back() - &step >= 2) (&step)[2].prefetch();
         try {
           call.run(step);
         } catch (const Failure& failure) {

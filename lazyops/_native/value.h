@@ -61,7 +61,6 @@ class Value : public LzTensor {
   // The blob that holds it, and the operators and fetches that are using it without the blobs'
   // lock. Only touched under that lock.
   int32_t users = 1;
-  std::shared_ptr<Resource> resource;
 
  private:
   static constexpr int kFewDims = 4;
@@ -76,6 +75,10 @@ class Value : public LzTensor {
   std::unique_ptr<int64_t[]> many_dims_;
   void* allocation_ = nullptr;
   size_t capacity_ = sizeof small_;
+
+ public:
+  // Last, so that all which a small operator touches fits in two cache lines.
+  std::shared_ptr<Resource> resource;
 };
 
 // A plugin's object, or the saved form of one that no operator has used since it was loaded.
