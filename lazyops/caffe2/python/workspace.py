@@ -12,11 +12,11 @@ import lazyops.runtime
 from lazyops.caffe2.proto import caffe2_pb2
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import _import_c_extension, lazy, scope
-from lazyops.caffe2.python._import_c_extension import Workspace as _Wrapper
 from lazyops.errors import OpError
 from lazyops.registry import default_registry
 
 C = _import_c_extension
+Workspace = C.Workspace
 Predictor = C.Predictor
 GetNameScope = scope.CurrentNameScope
 StringifyBlobName = C.blob_name
@@ -24,20 +24,20 @@ StringifyBlobName = C.blob_name
 has_gpu_support = has_cuda_support = has_hip_support = has_fbgemm = is_asan = False
 GpuDeviceType = caffe2_pb2.CUDA
 
-_workspaces = {"default": _Wrapper.current}
+_workspaces = {"default": Workspace.current}
 _current_name = "default"
 
 
 def current() -> lazyops.runtime.Workspace:
     """The `lazyops.Workspace` behind the current one."""
-    return _Wrapper.current.unwrapped
+    return Workspace.current.unwrapped
 
 
-def unwrap(workspace: _Wrapper | lazyops.runtime.Workspace | None) -> lazyops.runtime.Workspace:
+def unwrap(workspace: Workspace | lazyops.runtime.Workspace | None) -> lazyops.runtime.Workspace:
     """The `lazyops.Workspace` behind either kind of workspace. None means the current one."""
     if workspace is None:
         return current()
-    return workspace.unwrapped if isinstance(workspace, _Wrapper) else workspace
+    return workspace.unwrapped if isinstance(workspace, Workspace) else workspace
 
 
 def CurrentWorkspace() -> str:
@@ -54,8 +54,8 @@ def SwitchWorkspace(name: str | bytes, create_if_missing: bool = False) -> None:
     if name not in _workspaces:
         if not create_if_missing:
             raise RuntimeError(f"there is no workspace {name!r}: pass True to create it")
-        _workspaces[name] = _Wrapper()
-    _current_name, _Wrapper.current = name, _workspaces[name]
+        _workspaces[name] = Workspace()
+    _current_name, Workspace.current = name, _workspaces[name]
 
 
 @contextlib.contextmanager
@@ -69,16 +69,16 @@ def WorkspaceGuard(workspace_name: str | bytes) -> Iterator[None]:
 
 
 def ResetWorkspace(root_folder: str | os.PathLike[str] | None = None) -> bool:
-    fresh = _Wrapper()
+    fresh = Workspace()
     fresh.root_folder = RootFolder() if root_folder is None else os.fspath(root_folder)
     if root_folder is not None:
         os.makedirs(root_folder, exist_ok=True)
-    _Wrapper.current = _workspaces[_current_name] = fresh
+    Workspace.current = _workspaces[_current_name] = fresh
     return True
 
 
 def RootFolder() -> str:
-    return _Wrapper.current.root_folder
+    return Workspace.current.root_folder
 
 
 def GlobalInit(args: Sequence[str]) -> None:
@@ -90,28 +90,28 @@ def RegisteredOperators() -> list[str]:
 
 
 def Blobs() -> list[str]:
-    return list(_Wrapper.current.blobs)
+    return list(Workspace.current.blobs)
 
 
 def Nets() -> list[str]:
-    return sorted(_Wrapper.current.nets)
+    return sorted(Workspace.current.nets)
 
 
 def HasBlob(name: str) -> bool:
-    return _Wrapper.current.has_blob(name)
+    return Workspace.current.has_blob(name)
 
 
 def CreateBlob(name: str) -> bool:
-    _Wrapper.current.create_blob(name)
+    Workspace.current.create_blob(name)
     return True
 
 
 def FeedBlob(name: str, arr: Any, device_option: DeviceOption | None = None) -> bool:
-    return _Wrapper.current.feed_blob(name, arr)
+    return Workspace.current.feed_blob(name, arr)
 
 
 def FetchBlob(name: str) -> Any:
-    return _Wrapper.current.fetch_blob(name)
+    return Workspace.current.fetch_blob(name)
 
 
 def FetchBlobs(names: Iterable[str]) -> list[Any]:
@@ -121,11 +121,11 @@ def FetchBlobs(names: Iterable[str]) -> list[Any]:
 def SerializeBlob(name: str) -> bytes:
     if not HasBlob(name):
         raise RuntimeError(f"Can't find blob: {name}")
-    return _Wrapper.current.blobs[name].serialize(name)
+    return Workspace.current.blobs[name].serialize(name)
 
 
 def DeserializeBlob(name: str, content: bytes) -> None:
-    C.Blob(_Wrapper.current, name).deserialize(content)
+    C.Blob(Workspace.current, name).deserialize(content)
 
 
 def GetBlobSizeBytes(name: str) -> int:
@@ -153,7 +153,7 @@ blobs = _BlobDict()
 
 
 def RunOperatorOnce(operator: OperatorDef | bytes) -> bool:
-    wrapper = _Wrapper.current
+    wrapper = Workspace.current
     if type(operator) is OperatorDef and wrapper.root_folder == ".":
         wrapper.unwrapped.run_operator(operator)
     else:
@@ -169,12 +169,12 @@ def RunOperatorsOnce(operators: Iterable[OperatorDef]) -> bool:
 
 def RunOperatorMultiple(operator: OperatorDef | bytes, num_runs: int) -> bool:
     net_def = caffe2_pb2.NetDef(op=[OperatorDef.FromString(StringifyProto(operator))])
-    current().create_net(_Wrapper.current._rooted(net_def)).run(num_runs)
+    current().create_net(Workspace.current._rooted(net_def)).run(num_runs)
     return True
 
 
 def RunNetOnce(net: Any) -> bool:
-    _Wrapper.current.run(C.as_net(net))
+    Workspace.current.run(C.as_net(net))
     return True
 
 
@@ -182,13 +182,13 @@ def CreateNet(net: Any, overwrite: bool = False, input_blobs: Iterable[str] | No
     lazy.trigger()
     for name in input_blobs or ():
         CreateBlob(name)
-    _Wrapper.current.create_net(net, overwrite)
+    Workspace.current.create_net(net, overwrite)
     return True
 
 
 def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     """Run a net that was created earlier, given it or its name."""
-    created = _Wrapper.current.nets.get(name if type(name) is str else GetNetName(name))
+    created = Workspace.current.nets.get(name if type(name) is str else GetNetName(name))
     if created is None:
         raise RuntimeError(f"Can't find net {GetNetName(name)!r}: call CreateNet first")
     try:
@@ -204,7 +204,7 @@ def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
 
 
 def RunPlan(plan_or_step: Any) -> bool:
-    _Wrapper.current._run_plan(plan_or_step)
+    Workspace.current._run_plan(plan_or_step)
     return True
 
 
