@@ -39,7 +39,7 @@ class NetBuilder(Managed):
         parent = NetBuilder.current(required=False)
         if parent is not None:
             self._dialect = parent._dialect
-        self.name = join_names(parent.name if parent else None, name)
+        self.name: str = join_names(parent.name if parent else None, name)
         self._initial_scope = initial_scope
         self._children: list[Runnable] = []
         self._attachments: dict[str, list[Any]] = {}

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
-import cloudpickle
-from distributed.core import error_message
+import cloudpickle  # type: ignore[import-untyped]
 
-from lazyops.errors import LoadError, UnknownOpError
+from lazyops.errors import LoadError, OpError, UnknownOpError
 from lazyops.graph import python_op
 from lazyops.jobs.session import Work
 from lazyops.runtime import Workspace
@@ -85,11 +85,21 @@ def _call(workspace: Workspace, pickled_call: bytes) -> bytes:
         function, arguments, keywords = cloudpickle.loads(pickled_call)
         return bytes(cloudpickle.dumps((function(workspace, *arguments, **keywords), None)))
     except BaseException as error:
-        is_load_failure = isinstance(error, UnknownOpError) and isinstance(
-            error.__cause__, LoadError
-        )
-        message = error_message(error.__cause__ or error if is_load_failure else error)
-        return bytes(cloudpickle.dumps((None, message)))
+        return bytes(cloudpickle.dumps((None, _portable(error))))
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error as the driver should see it, in a form that is known to survive pickling."""
+    if isinstance(error, UnknownOpError) and isinstance(error.__cause__, LoadError):
+        error = error.__cause__
+    try:
+        twin: BaseException = cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        twin = RuntimeError(f"{type(error).__name__}: {error}")
+    # Ours say where they arose. For the user's own code, only a traceback does.
+    if not isinstance(error, LoadError | OpError | UnknownOpError) and not twin.__traceback__:
+        twin.add_note("".join(traceback.format_tb(error.__traceback__)).rstrip())
+    return twin
 
 
 def run_work(workspace: Workspace, session: str, run: tuple[int, str], work: PackedWork) -> None:

@@ -7,17 +7,16 @@ from typing import Any
 
 from distributed import WorkerPlugin
 
-from lazyops.jobs.dask_transfer import Fetcher, digest_of, serve
+from lazyops.jobs.dask_transfer import Fetcher, serve
 from lazyops.registry import Registry, default_registry
 
 
 class RegistryPlugin(WorkerPlugin):
-    def __init__(self, name: str, registry: Registry, cache: str | None) -> None:
-        self.name = name
+    def __init__(self, client: Any, registry: Registry, cache: str | None) -> None:
+        self.name = f"lazyops-{client.id}"
         self.snapshot = registry.snapshot(describe=True)
         self.handler = registry.handler
-        digests = {path: digest_of(path) for path in self.snapshot.paths}
-        self.digests = {path: digest for path, digest in digests.items() if digest}
+        self.digests = serve(client, self.name, self.snapshot.paths)
         self.cache = cache
 
     def setup(self, worker: Any) -> None:
@@ -41,6 +40,5 @@ def install_worker_plugin(
     if client.asynchronous:
         raise TypeError("lazyops needs a blocking Client, not one with asynchronous=True")
     folder = None if cache is None else os.fspath(cache)
-    plugin = RegistryPlugin(f"lazyops-{client.id}", registry or default_registry, folder)
-    serve(client, plugin.name, plugin.digests)
+    plugin = RegistryPlugin(client, registry or default_registry, folder)
     client.register_plugin(plugin, name=plugin.name)

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any, Concatenate
 
-import cloudpickle
-from distributed.core import clean_exception
+import cloudpickle  # type: ignore[import-untyped]
 
 from lazyops.errors import LoadError
 from lazyops.jobs import dask_nodes
@@ -134,12 +133,9 @@ class DaskSession(Session):
         except OSError as error:
             raise NodeLostError(f"lost node {node!r}: worker {address} is gone") from error
         result, failure = cloudpickle.loads(answers[address])
-        if failure is None:
-            return result
-        _, cause, traceback = clean_exception(**failure)
-        raise _naming_worker(
-            cause or RuntimeError(failure["exception_text"]), node, address
-        ).with_traceback(traceback)
+        if failure is not None:
+            raise _naming_worker(failure, node, address)
+        return result
 
     def _update_plugin(self) -> None:
         registry = self._registry

@@ -9,9 +9,10 @@ import hashlib
 import os
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from distributed import Client, Queue
@@ -24,45 +25,55 @@ _CHUNKS_IN_FLIGHT = 2
 _PATIENCE_SECONDS = 60
 
 
-def digest_of(path: str) -> str | None:
-    """The file's SHA-256, or None if it is not a file that can be read."""
-    if not os.path.isfile(path):
-        return None
-    try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
+class _Offer:
+    """A file that is held open, so that it can still be sent once it is replaced or removed."""
+
+    def __init__(self, path: str) -> None:
+        if not os.path.isfile(path):
+            raise FileNotFoundError(path)
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        with open(self._descriptor, "rb", closefd=False) as file:
+            self.digest = hashlib.file_digest(file, "sha256").hexdigest()
+
+    def pieces(self) -> Iterator[bytes | str]:
+        """Chunks and then an empty one, or at any point the text of a failure."""
+        offset = 0
+        try:
+            while chunk := os.pread(self._descriptor, _CHUNK_BYTES, offset):
+                offset += len(chunk)
+                yield chunk
+            yield b""
+        except OSError as error:
+            yield f"the client cannot read it either: {error.strerror}"
 
 
-def serve(client: Any, topic: str, digests: Mapping[str, str]) -> None:
-    """Answer requests under `topic`, for these files and no others."""
-    paths = {digest: path for path, digest in digests.items()}
+_offers: weakref.WeakKeyDictionary[Client, dict[str, _Offer]] = weakref.WeakKeyDictionary()
+
+
+def serve(client: Client, topic: str, paths: Iterable[str]) -> dict[str, str]:
+    """Answer requests under `topic` for these files, and no others. Returns their SHA-256s."""
+    is_first = client not in _offers
+    offers = _offers.setdefault(client, {})
+    for path in paths:
+        # What the client cannot read is left for the worker to report, if it lacks it too.
+        with suppress(OSError):
+            offers[path] = _Offer(path)
 
     def send(request: Mapping[str, str]) -> None:
+        offer = offers.get(request["path"])
         queue = Queue(request["queue"], client=client, maxsize=_CHUNKS_IN_FLIGHT)
-        with closing(queue):
-            for piece in _pieces_of(paths.get(request["digest"])):
+        with closing(queue), suppress(TimeoutError):
+            for piece in offer.pieces() if offer else ["the client does not offer it"]:
                 queue.put(piece, timeout=_PATIENCE_SECONDS)
 
     def on_request(event: tuple[float, Mapping[str, str]]) -> None:
         # This is the client's event loop, which the queue needs.
         threading.Thread(target=send, args=(event[1],), name="lazyops-send", daemon=True).start()
 
-    client.subscribe_topic(topic, on_request)
-
-
-def _pieces_of(path: str | None) -> Iterator[bytes | str]:
-    """Chunks and then an empty one, or at any point the text of a failure."""
-    if path is None:
-        yield "the client no longer offers this version of the file"
-        return
-    try:
-        with open(path, "rb") as file:
-            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
-        yield b""
-    except OSError as error:
-        yield f"the client cannot read it either: {error.strerror}"
+    if is_first:
+        client.subscribe_topic(topic, on_request)
+    return {path: offer.digest for path, offer in offers.items()}
 
 
 class Fetcher:
@@ -85,10 +96,10 @@ class Fetcher:
             with self._lock:
                 _make_private(self._cache)
                 _make_private(folder)
-                if digest_of(copy) != digest:
+                if not os.path.isfile(copy) or _Offer(copy).digest != digest:
                     # On a thread of its own, since the first need may arise on the event loop.
                     with ThreadPoolExecutor(1) as thread:
-                        thread.submit(self._download, digest, copy).result()
+                        thread.submit(self._download, path, copy).result()
         except OSError as error:
             raise LoadError(
                 path,
@@ -98,18 +109,18 @@ class Fetcher:
             ) from error
         return copy
 
-    def _download(self, digest: str, copy: str) -> None:
+    def _download(self, path: str, copy: str) -> None:
         name, received = f"{self._topic}-{uuid.uuid4().hex}", hashlib.sha256()
         with (
             Client(self._address, security=self._security, set_as_default=False) as client,
             closing(Queue(name, client=client, maxsize=_CHUNKS_IN_FLIGHT)) as queue,
             replacing(copy) as file,
         ):
-            client.log_event(self._topic, {"digest": digest, "queue": name})
+            client.log_event(self._topic, {"path": path, "queue": name})
             while piece := _next_piece(queue):
                 received.update(piece)
                 file.write(piece)
-            if received.hexdigest() != digest:
+            if received.hexdigest() != self._digests[path]:
                 raise OSError("its SHA-256 has changed since the worker plugin was installed")
 
 

@@ -44,7 +44,7 @@ class History:
             if isinstance(found, Marks):
                 return epoch, found
             message = f"passing over the checkpoint of epoch {epoch}: {printable(found)}"
-            warnings.warn(message, CheckpointWarning, stacklevel=5)
+            warnings.warn(message, CheckpointWarning, stacklevel=6)
         # A torn epoch 0 is a crash in the first save. Anything later is work that a fresh start
         # would overwrite, perhaps for no more than a disk that is not mounted.
         if any(epochs):

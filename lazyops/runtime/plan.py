@@ -63,6 +63,11 @@ class Step:
         settings = "".join(f", {key}={value!r}" for key, value in self._settings().items())
         return f"<Step {self.name!r} of {len(self.parts)} parts{settings}>"
 
+    # Caffe2's programs call this on the steps that readers make, so it cannot be a subclass's.
+    def AddNet(self, net: Net) -> Self:
+        self.parts += _flatten(net)
+        return self
+
     def _settings(self) -> dict[str, Any]:
         settings = {key: getattr(self, key) for key in _SETTINGS}
         return {
@@ -180,7 +185,7 @@ def blobs_written_here(part: Part) -> Iterator[str]:
             yield from blobs_written_here(inner)
 
 
-def _flatten(parts: Part | Iterable[Part]) -> Iterator[Part]:
+def _flatten(parts: Any) -> Iterator[Part]:
     if isinstance(parts, Net | Step):
         yield parts
     elif isinstance(parts, NetDef):

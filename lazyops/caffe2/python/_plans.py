@@ -51,10 +51,6 @@ class ExecutionStep(Step):
     def Substeps(self) -> list[ExecutionStep]:
         return [self.of(part) for part in self.parts if isinstance(part, Step)]
 
-    def AddNet(self, net: AnyNet) -> ExecutionStep:
-        self.parts += Step(net).parts
-        return self
-
     def AddSubstep(self, substep: Step) -> ExecutionStep:
         self.parts += Step(substep).parts
         return self
