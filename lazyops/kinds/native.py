@@ -53,7 +53,8 @@ class NativeLibrary(Loadable):
         self.declarations = self._entries
 
     def operator(self, key: Key, reduce: Reduce) -> Operator:
-        from lazyops._native import engine
+        # The first call would import `arrays` and NumPy anyway, but here a fork waits for it.
+        from lazyops._native import arrays, engine  # noqa: F401
 
         entry = self._entries[key]
         operator = engine.Operator(self._tables[key], entry.parse_signature(self.path))

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import sys
 
+import numpy as np
+
+from lazyops._native import dl
+from lazyops._native.arrays import normalise
 from lazyops.binary.signature import ATTRIBUTE_TYPES, Signature, parse_name
 from lazyops.errors import LoadError, OpError, StillLoading
 from lazyops.kinds.base import Loadable
@@ -151,6 +155,13 @@ class PythonModule(Loadable):
                 return LoadError(self.path, "not_found", f"no module named {error.name!r}", hint)
             message = f"it imports {error.name}, which was not found"
             return LoadError(self.path, "missing_dependency", message, f"install {error.name}")
+        path = error.path if isinstance(error, ImportError) else None
+        if path and path.endswith(".so") and not dl.is_loaded(path):
+            from lazyops.binary.diagnosis import diagnose
+
+            cause = diagnose(path, str(error))
+            message = f"it imports {path}, which cannot be loaded: {cause.detail}"
+            return LoadError(self.path, cause.reason, message, cause.hint)
         message = f"importing it raised {type(error).__name__}: {error}"
         hint = f"python -c 'import {self.path}' shows the traceback"
         return LoadError(self.path, "import_error", message, hint)
@@ -168,8 +179,6 @@ def _running_module() -> dict[str, Any]:
 
 def _as_values(inputs: tuple[object, ...]) -> list[object]:
     """Numbers, lists and tensors become arrays, as for a native operator. The rest pass."""
-    from lazyops._native.arrays import normalise
-
     return [
         normalise(value, inputs)
         if isinstance(value, list | tuple | int | float) or _is_foreign_tensor(value)
@@ -179,7 +188,7 @@ def _as_values(inputs: tuple[object, ...]) -> list[object]:
 
 
 def _is_foreign_tensor(value: object) -> bool:
-    return hasattr(value, "__dlpack__") and not isinstance(value, sys.modules["numpy"].ndarray)
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
 def _parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from lazyops._native import dl
 from lazyops.binary.symbols import read_symbols
 from lazyops.errors import LoadError
+from lazyops.kinds.framework import Declared
 from lazyops.registry import passes
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
@@ -28,11 +29,6 @@ _CHILD = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from lazyops.registry.trial import main; main(int(sys.argv[1]))"
 )
-
-
-class Declared(NamedTuple):
-    signature: str
-    doc: str
 
 
 class _Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from lazyops.registry.locks import mutex
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from typing import Literal, TypeVar
+    from typing import Any, Literal, TypeVar
 
     from lazyops.errors import LoadError
     from lazyops.kinds.base import Declaration, Key, Operator
@@ -100,6 +100,11 @@ class Library:
                 return callback
         callback(self)
         return callback
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from lazyops.registry.snapshots import reduce_library
+
+        return reduce_library(self)
 
     def __repr__(self) -> str:
         return f"<Library {self.path!r} {self.state}>"

@@ -135,10 +135,26 @@ def restore_registry(snapshot: Snapshot, is_default: bool) -> Registry:
     return registry
 
 
-def reduce_operator(library: Library, key: Key) -> tuple[Any, ...]:
-    # Built-ins and entry points are found again by name, wherever they are installed there.
+def _way_back_to(library: Library) -> tuple[Snapshot, bool]:
+    # Built-ins and entry points are found again, wherever they are installed there.
     snapshot = _snapshot_of([library] if library._rank[0] == EXPLICIT else [])
-    return restore_operator, (snapshot, library._registry is default_registry, *key)
+    return snapshot, library._registry is default_registry
+
+
+def reduce_library(library: Library) -> tuple[Any, ...]:
+    return restore_library, (*_way_back_to(library), library.path, library._kind)
+
+
+def restore_library(snapshot: Snapshot, is_default: bool, path: str, kind: str | None) -> Library:
+    """The request, with the state that it has in this process."""
+    registry = restore_registry(snapshot, is_default)
+    if not snapshot.requests:
+        registry.libraries(installed=True)
+    return registry._libraries.get(path) or registry._add(path, kind, frozenset())
+
+
+def reduce_operator(library: Library, key: Key) -> tuple[Any, ...]:
+    return restore_operator, (*_way_back_to(library), *key)
 
 
 def restore_operator(snapshot: Snapshot, is_default: bool, name: str, engine: str) -> Operator:

@@ -8,7 +8,7 @@ import pytest
 import lazyops
 from lazyops import OpError, op
 from support import run_python
-from support.libraries import python_op, write_module
+from support.libraries import python_op, write_module, write_unloadable
 
 
 @op("kinds::Shift", gradient="x.grad = y.grad")
@@ -110,3 +110,12 @@ def test_a_module_that_fails_offers_nothing(body, reason, message, tmp_path, reg
     assert caught.value.__cause__
     assert not registry.has_op("kinds::Half")
     assert name not in sys.modules
+
+
+def test_an_extension_that_a_module_cannot_import_is_diagnosed(tmp_path, registry):
+    write_unloadable(tmp_path / "broken_extension.so", "Unused")
+    with pytest.raises(
+        lazyops.LoadError, match=r"imports .*broken_extension\.so.*absent"
+    ) as caught:
+        registry.register_module(write_module(tmp_path, "import broken_extension")).load()
+    assert caught.value.reason == "undefined_symbol"

@@ -15,7 +15,7 @@ import pytest
 
 import lazyops
 from lazyops.registry import locks
-from support import is_mapped
+from support import is_mapped, run_python
 from support.libraries import (
     COUNT_START,
     constructor,
@@ -273,3 +273,25 @@ def test_ctrl_c_at_any_call_in_a_trigger_loses_nothing(tmp_path, starts):
         if not was_interrupted:
             break
     assert moment > 100
+
+
+FIRST_USE = """
+import os, signal, sys, threading, time, warnings
+import lazyops
+warnings.simplefilter("ignore", DeprecationWarning)
+lazyops.registry.locks.FORK_PATIENCE_SECONDS = 60  # NumPy is slow to import on a busy machine.
+threads = [threading.Thread(target=lambda: lazyops.ops.Add([1], [2])) for _ in range(4)]
+for thread in threads:
+    thread.start()
+time.sleep(float(sys.argv[1]))
+if not os.fork():
+    signal.alarm(20)
+    os._exit(int(lazyops.ops.Add([1], [2])[0]))
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+"""
+
+
+@pytest.mark.parametrize("delay", [0, 0.03])
+def test_fork_during_the_first_use_in_a_process(delay):
+    """That is when the registry imports the rest of itself, and NumPy."""
+    run_python(FIRST_USE, delay)

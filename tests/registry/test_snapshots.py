@@ -122,3 +122,12 @@ def test_an_unpickled_operator_whose_file_is_gone_says_so(tmp_path, registry):
     operator = pickle.loads(data)
     with pytest.raises(lazyops.UnknownOpError, match="no such file"):
         operator()
+
+
+def test_a_library_pickles_as_its_request_and_not_its_state(tmp_path, registry):
+    registry.register(write_plugin(tmp_path / "liba.so", "A")).load()
+    registry.lookup("Add")
+    libraries = registry.libraries()[:2]
+    copies = pickle.loads(pickle.dumps(libraries))
+    assert [(copy.path, copy.origin) for copy in copies] == [(e.path, e.origin) for e in libraries]
+    assert (copies[0].state, copies[0].load().ops) == ("pending", ("A",))
