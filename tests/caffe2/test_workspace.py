@@ -1,4 +1,5 @@
 import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -187,3 +188,15 @@ def test_a_benchmark_runs_the_net_and_reports_milliseconds(capsys):
     (milliseconds,) = workspace.BenchmarkNet(net.Name(), 1, 2)
     np.testing.assert_array_equal(workspace.FetchBlob("x"), 8 * X)
     assert f"per iter: {milliseconds:.6g}" in capsys.readouterr().out
+
+
+def test_a_waiting_net_can_be_cancelled():
+    net = core.Net("waiting")
+    net.DequeueBlobs(net.CreateBlobsQueue([], "queue", capacity=1, num_blobs=1), "never")
+    created = workspace.Workspace().create_net(net)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(created.run)
+        while wait([running], timeout=0.05).not_done:
+            created.cancel()
+    with pytest.raises(RuntimeError, match="was cancelled"):
+        running.result()

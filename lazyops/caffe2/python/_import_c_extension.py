@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 import lazyops.runtime
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, PlanDef, TensorProto
+from lazyops.errors import OpError
 from lazyops.formats.arguments import attributes_of
 from lazyops.graph import BlobReference, Net, make_operator
 from lazyops.runtime import CreatedNet
@@ -50,6 +51,27 @@ def blob_name(name: str | bytes) -> str:
     raise TypeError(f"expected the name of a blob, got {type(name).__name__}")
 
 
+class CancellableNet:
+    """A created net as a workspace object hands it out."""
+
+    def __init__(self, created: CreatedNet) -> None:
+        self.unwrapped = created
+        self._cancellations = 0
+
+    def run(self) -> None:
+        at_start = self._cancellations
+
+        def poll() -> None:
+            if self._cancellations != at_start:
+                raise OpError(f"net {self.unwrapped.name!r} was cancelled")
+
+        self.unwrapped.run(poll=poll)
+
+    def cancel(self) -> None:
+        """Make the calls of `run` that are under way raise, even where an operator is waiting."""
+        self._cancellations += 1
+
+
 class Workspace:
     """Wraps a `lazyops.Workspace`, and keeps its created nets by name."""
 
@@ -69,7 +91,7 @@ class Workspace:
 
     def _adopt(self, workspace: lazyops.runtime.Workspace) -> None:
         self.unwrapped = workspace
-        self.nets: dict[str, CreatedNet] = {}
+        self.nets: dict[str, CancellableNet] = {}
         self.root_folder = "."
         self._wrappers[id(workspace)] = self
 
@@ -108,14 +130,14 @@ class Workspace:
         # Programs fetch every blob to print or copy it, and Caffe2 describes an unset one.
         return f"{name}, a blob that has no value yet (uninitialized).".encode()
 
-    def create_net(self, net: Any, overwrite: bool = False) -> CreatedNet:
+    def create_net(self, net: Any, overwrite: bool = False) -> CancellableNet:
         net = as_net(net)
         if not overwrite and net.name in self.nets:
             raise RuntimeError(
                 f"net {net.name!r} already exists: pass overwrite=True to replace it"
             )
-        created = self.nets[net.name] = self.unwrapped.create_net(self._rooted(net))
-        return created
+        self._keep_net(net, self.unwrapped.create_net(self._rooted(net)))
+        return self.nets[net.name]
 
     def run(self, obj: Any) -> None:
         """Run an operator, a net, a step or a plan, once."""
@@ -139,7 +161,7 @@ class Workspace:
         _plans.run_plan(self.unwrapped, self._rooted(plan), create_net=self._keep_net)
 
     def _keep_net(self, net: Net | NetDef, created: CreatedNet) -> None:
-        self.nets[net.name] = created
+        self.nets[net.name] = CancellableNet(created)
 
     def _rooted(self, runnable: Any) -> Any:
         """A copy whose relative database paths start from the root folder, where there is one."""

@@ -192,7 +192,7 @@ def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     if created is None:
         raise RuntimeError(f"Can't find net {GetNetName(name)!r}: call CreateNet first")
     try:
-        created.run(num_iter)
+        created.unwrapped.run(num_iter)
     except OpError as error:
         if not allow_fail:
             raise
