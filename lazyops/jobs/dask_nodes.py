@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import cloudpickle  # type: ignore[import-untyped]
 
@@ -17,9 +15,7 @@ from lazyops.graph import python_op
 from lazyops.jobs.session import Work
 from lazyops.runtime import Workspace
 from lazyops.runtime.plan import Plan
-from lazyops.runtime.plan_threads import Cancellation
-
-Result = TypeVar("Result")
+from lazyops.runtime.plan_threads import Cancellation, in_thread
 
 
 class Withdrawn(Exception):
@@ -55,21 +51,6 @@ class PackedWork(NamedTuple):
         for net, strict in zip(plan.nets(), self.strict, strict=True):
             net.strict = strict
         return Work(plan.steps[0], self.outputs)
-
-
-def in_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-    """A thread for each call. A pool could run out while its calls wait for each other."""
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        future.set_running_or_notify_cancel()
-        try:
-            future.set_result(function(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="lazyops-node", daemon=True).start()
-    return future
 
 
 async def call_on_node(session: str, node: str, pickled_call: bytes) -> bytes:

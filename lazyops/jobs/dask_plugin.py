@@ -7,22 +7,22 @@ from typing import Any
 
 from distributed import WorkerPlugin
 
-from lazyops.jobs.dask_transfer import Fetcher, serve
+from lazyops.jobs.dask_transfer import Fetcher, serve, topic_of
 from lazyops.registry import Registry, default_registry
 
 
 class RegistryPlugin(WorkerPlugin):
     def __init__(self, client: Any, registry: Registry, cache: str | None) -> None:
-        self.name = f"lazyops-{client.id}"
+        self.owner, self.name = client.id, topic_of(client.id)
         self.snapshot = registry.snapshot(describe=True)
         self.handler = registry.handler
-        self.digests = serve(client, self.name, self.snapshot.paths)
+        self.digests = serve(client, self.snapshot.paths)
         self.cache = cache
 
     def setup(self, worker: Any) -> None:
         default = os.path.join(worker.local_directory, "lazyops-libraries")
         cache = os.path.abspath(os.path.expanduser(self.cache or default))
-        self.snapshot.restore(fetch=Fetcher(worker, self.name, self.digests, cache))
+        self.snapshot.restore(fetch=Fetcher(worker, self.owner, self.digests, cache))
         default_registry.set_error_handler(self.handler)
 
 

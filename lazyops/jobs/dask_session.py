@@ -15,12 +15,13 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from lazyops.errors import LoadError
 from lazyops.jobs import dask_nodes
-from lazyops.jobs.dask_nodes import PackedWork, Withdrawn, in_thread
+from lazyops.jobs.dask_nodes import PackedWork, Withdrawn
 from lazyops.jobs.dask_plugin import install_worker_plugin
 from lazyops.jobs.errors import NodeLostError
 from lazyops.jobs.session import Arguments, Result, Session, Work
 from lazyops.registry import Registry, default_registry
 from lazyops.runtime import Workspace
+from lazyops.runtime.plan_threads import in_thread
 
 _POLL_SECONDS = 0.1
 _SECONDS_AFTER_INTERRUPT = 2.0

@@ -51,8 +51,12 @@ class _Offer:
 _offers: weakref.WeakKeyDictionary[Client, dict[str, _Offer]] = weakref.WeakKeyDictionary()
 
 
-def serve(client: Client, topic: str, paths: Iterable[str]) -> dict[str, str]:
-    """Answer requests under `topic` for these files, and no others. Returns their SHA-256s."""
+def topic_of(client_id: str) -> str:
+    return f"lazyops-{client_id}"
+
+
+def serve(client: Client, paths: Iterable[str]) -> dict[str, str]:
+    """Answer requests for these files, and no others. Returns their SHA-256s."""
     is_first = client not in _offers
     offers = _offers.setdefault(client, {})
     for path in paths:
@@ -72,17 +76,18 @@ def serve(client: Client, topic: str, paths: Iterable[str]) -> dict[str, str]:
         threading.Thread(target=send, args=(event[1],), name="lazyops-send", daemon=True).start()
 
     if is_first:
-        client.subscribe_topic(topic, on_request)
+        client.subscribe_topic(topic_of(client.id), on_request)
     return {path: offer.digest for path, offer in offers.items()}
 
 
 class Fetcher:
     """The `fetch` of a worker's snapshot: from a registered path to a checked, private copy."""
 
-    def __init__(self, worker: Any, topic: str, digests: Mapping[str, str], cache: str) -> None:
+    def __init__(self, worker: Any, owner: str, digests: Mapping[str, str], cache: str) -> None:
         self._address = worker.scheduler.address
         self._security = worker.security
-        self._topic, self._digests, self._cache = topic, digests, cache
+        self._owner, self._digests, self._cache = owner, digests, cache
+        self._topic = topic_of(owner)
         self._lock = threading.Lock()
 
     def __call__(self, path: str) -> str:
@@ -116,6 +121,11 @@ class Fetcher:
             closing(Queue(name, client=client, maxsize=_CHUNKS_IN_FLIGHT)) as queue,
             replacing(copy) as file,
         ):
+            # A worker that joins late may get a plugin which has outlived its client.
+            if self._owner not in client.run_on_scheduler(
+                lambda dask_scheduler: list(dask_scheduler.clients)
+            ):
+                raise ConnectionError("it has closed")
             client.log_event(self._topic, {"path": path, "queue": name})
             while piece := _next_piece(queue):
                 received.update(piece)

@@ -34,7 +34,13 @@ class TaskOutput:
         """The values, laid out as the names were given."""
         if self._read is None:
             raise RuntimeError(f"no session has run the task that gives {self.get()!r}")
-        return self._laid_out([self._read(name) for name in self.names])
+        try:
+            values = [self._read(name) for name in self.names]
+        except KeyError as error:
+            raise RuntimeError(
+                f"the output {error} has no value: nothing has written it on its task's node"
+            ) from None
+        return self._laid_out(values)
 
     def _laid_out(self, values: list[Any]) -> Any:
         if isinstance(self._layout, Field):

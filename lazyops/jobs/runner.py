@@ -18,7 +18,9 @@ from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostErro
 from lazyops.jobs.history import History
 from lazyops.jobs.job import Job
 from lazyops.jobs.progress import epoch_bar
+from lazyops.jobs.queues import Queue
 from lazyops.jobs.session import Session
+from lazyops.jobs.setups import GROUP_SETUP, attached
 from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
 from lazyops.runtime.plan import blobs_written_here, nets_in
 
@@ -186,11 +188,17 @@ class _Attempt:
             )
         manager._use_nodes(nodes)
         for node, files in manager._node_managers:
-            job = self._job
-            files._excluded = self._made_by(job.setup_group, node) - self._made_by(
-                job.init_group, node
-            )
+            files._excluded = self._transient_blobs(node)
         return nodes
+
+    def _transient_blobs(self, node: str) -> set[str]:
+        """Those that every start makes again, and the queues that a GLOBAL group leaves behind."""
+        job = self._job
+        blobs = self._made_by(job.setup_group, node) - self._made_by(job.init_group, node)
+        for group in job.init_group, job.epoch_group:
+            setups = attached(GROUP_SETUP, group._step_for(self._place_of(node)))
+            blobs.update(queue._blob for queue in setups if isinstance(queue, Queue))
+        return blobs
 
     def _choose_epoch(self, history: History) -> tuple[int | None, bool]:
         if self._resume == "latest":
@@ -215,7 +223,7 @@ class _Attempt:
         """Refuse a checkpoint that lacks a blob which an epoch expects from `init_group`."""
         job = self._job
         lacking = self._made_by(job.init_group, node) - self._made_by(job.setup_group, node)
-        lacking -= set(files.blob_list())
+        lacking -= {*files.blob_list(), *files._excluded}
         for net in nets_in(job.epoch_group._step_for(self._place_of(node))) if lacking else ():
             for op_def in net.Proto().op:
                 if needed := lacking.intersection(op_def.input):

@@ -5,6 +5,10 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 # After Ctrl-C, a thread that is stuck in Python code is left behind when this many seconds are up.
 _GRACE = 1.0
@@ -69,3 +73,18 @@ class Cancellation:
             branch()
         except BaseException as error:
             self.fail(error)
+
+
+def in_thread(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """A thread for each call. A pool could run out while its calls wait for each other."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        future.set_running_or_notify_cancel()
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="lazyops-call", daemon=True).start()
+    return future

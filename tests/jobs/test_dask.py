@@ -185,6 +185,16 @@ def test_a_file_that_has_changed_is_refused(client, registry, tmp_path):
     assert not list((tmp_path / "cache").glob("*/*"))
 
 
+def test_a_closed_client_is_not_waited_for(client, cluster, registry):
+    add_library(registry, "orphan")
+    with Client(cluster.scheduler, set_as_default=False) as earlier:
+        install_worker_plugin(earlier, registry=registry)
+    while earlier.id in cluster.scheduler.scheduler.clients:
+        time.sleep(0.01)
+    with pytest.raises(lazyops.UnknownOpError, match="from the client: it has closed"):
+        client.submit(lambda: lazyops.lookup("orphan::Half")).result()
+
+
 def test_a_cache_that_others_can_write_is_refused(client, registry, tmp_path):
     add_library(registry, "exposed")
     (tmp_path / "cache").mkdir()
@@ -235,7 +245,7 @@ def test_ctrl_c_stops_the_nodes(client, registry, tmp_path):
     group = waiting_and(lambda: ops.Python(lambda *_: os.kill(driver, signal.SIGINT))([], []))
 
     def count_threads():
-        return sum(thread.name == "lazyops-node" for thread in threading.enumerate())
+        return sum(thread.name == "lazyops-call" for thread in threading.enumerate())
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -224,6 +224,25 @@ def test_the_groups_run_in_order_and_setup_is_not_saved(tmp_path):
         assert "cannot be saved" in session.workspace
 
 
+def test_a_dataset_that_init_fills_through_a_queue_is_saved(tmp_path):
+    job, numbers = counting_job(2), jobs.Struct(("n", np.arange(3)))
+    net = lazyops.Net("filling")
+    source, sink = jobs.Dataset(jobs.const_record(net, numbers)), jobs.Dataset(numbers)
+    sink.init_empty(net)
+    Task(net, group=job.setup_group)
+    with job.init_group:
+        jobs.pipe(jobs.pipe(source), sink)
+    train(job, tmp_path)
+    assert train(job, tmp_path, 1)[1].fetch(sink.content().n()).tolist() == [0, 1, 2]
+
+
+def test_a_stop_condition_that_nothing_writes_is_named():
+    with jobs.Job() as job:
+        job.add_stop_condition("misspelt")
+    with pytest.raises(RuntimeError, match="'misspelt' has no value"):
+        JobRunner(job).train(LocalSession())
+
+
 @pytest.mark.parametrize(
     "options",
     [{"resume_from_epoch": "last"}, {"resume_from_epoch": -1}, {"keep_last": 0}],

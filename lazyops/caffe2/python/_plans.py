@@ -11,6 +11,7 @@ from lazyops.graph import Net as AnyNet
 from lazyops.graph import current_name_scope
 from lazyops.runtime import CreatedNet, Workspace, plan, plan_runner
 from lazyops.runtime.plan import Step
+from lazyops.runtime.plan_threads import in_thread
 
 
 class ExecutionStep(Step):
@@ -175,3 +176,18 @@ def run_plan(
     if isinstance(runnable, bytes):
         runnable = PlanDef.FromString(runnable)
     plan_runner.run_plan(workspace, runnable, on_create=create_net)
+
+
+class BackgroundPlan:
+    """A plan that runs on a thread of its own."""
+
+    def __init__(self, workspace: Workspace, runnable: Any) -> None:
+        self._outcome = in_thread(run_plan, workspace, runnable)
+
+    def is_done(self) -> bool:
+        return self._outcome.done()
+
+    def is_succeeded(self) -> bool:
+        """Waits for the end, and raises the plan's failure if it had one."""
+        self._outcome.result()
+        return True

@@ -208,6 +208,12 @@ def RunPlan(plan_or_step: Any) -> bool:
     return True
 
 
+def RunPlanInBackground(plan_or_step: Any) -> Any:
+    from lazyops.caffe2.python._plans import BackgroundPlan
+
+    return BackgroundPlan(current(), plan_or_step)
+
+
 def BenchmarkNet(
     name: Any, warmup_runs: int, main_runs: int, run_individual: bool = False
 ) -> list[float]:
