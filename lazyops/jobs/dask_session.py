@@ -25,6 +25,8 @@ from lazyops.runtime.plan_threads import in_thread
 
 _POLL_SECONDS = 0.1
 _SECONDS_AFTER_INTERRUPT = 2.0
+# Long enough for a nanny to restart a worker.
+_SECONDS_FOR_REPLACEMENT = 10.0
 
 
 class DaskSession(Session):
@@ -54,6 +56,8 @@ class DaskSession(Session):
         self._id = uuid.uuid4().hex
         self._run_numbers = itertools.count()
         self._addresses: dict[str, str] = {}
+        # The nodes that have lost their workers, and until when each waits for an idle one.
+        self._displaced: dict[str, float] = {}
         self._installed: object = None
         self._update_plugin()
 
@@ -84,7 +88,7 @@ class DaskSession(Session):
         try:
             result: Result = self._send(node, cloudpickle.dumps((function, args, kwargs)))
         except NodeLostError:
-            del self._addresses[node]
+            self._check_alive(self._live_workers() - {self._addresses[node]})
             raise
         return result
 
@@ -151,6 +155,7 @@ class DaskSession(Session):
         lost = {node: address for node, address in self._addresses.items() if address not in live}
         for node in lost:
             del self._addresses[node]
+            self._displaced[node] = time.monotonic() + min(self._timeout, _SECONDS_FOR_REPLACEMENT)
         if lost:
             losses = (f"node {node!r} with worker {address}" for node, address in lost.items())
             raise NodeLostError(f"lost {', '.join(losses)}")
@@ -171,9 +176,10 @@ class DaskSession(Session):
             if wanted is not None:
                 names = self._client.run(dask_nodes.name_of, on_error="ignore")
                 found = {address for address in found if wanted in (address, names.get(address))}
-            if found:
+            has_idle = not found.issubset(self._addresses.values())
+            if found and (has_idle or wanted or time.monotonic() >= self._displaced.get(node, 0)):
                 return found
-            if time.monotonic() >= deadline:
+            if not found and time.monotonic() >= deadline:
                 worker = "a worker" if wanted is None else f"the worker {wanted!r}"
                 raise TimeoutError(f"node {node!r} has waited {self._timeout:g} s for {worker}")
             time.sleep(_POLL_SECONDS)

@@ -319,7 +319,7 @@ def test_data_parallel_job_survives_the_loss_of_a_worker(
     manager = jobs.MultiNodeCheckpointManager(tmp_path)
     runner = jobs.JobRunner(job, manager, "latest", keep_last=2, max_restarts=max_restarts)
     pinned = None if max_restarts else {"trainer0": "a", "trainer1": "b"}
-    with DaskSession(client, registry=registry, workers=pinned) as session:
+    with DaskSession(client, registry=registry, workers=pinned, timeout=0.5) as session:
         if not max_restarts:
             with pytest.raises(jobs.NodeLostError, match="trainer1"):
                 runner.train(session)
