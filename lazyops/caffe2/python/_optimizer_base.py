@@ -48,6 +48,8 @@ class Optimizer:
     def make_unique_blob_name(self, base_str: str) -> str:
         return f"{type(self).__name__}_{self._instance_num}_{base_str}_cpu"
 
+    get_cpu_blob_name = make_unique_blob_name
+
     def build_lr(
         self,
         net: Net,
@@ -106,10 +108,13 @@ class Spelling(Optimizer):
         settings = {ours: given[name] for name, (ours, _) in self._settings.items() if ours}
         if self._meaning.scales_rate:
             settings["schedule"] = train.Schedule(given["policy"], **self.init_kwargs)
-        return self._meaning(**settings, **more)
+        return self._meaning(**settings | more)
+
+    def _translate_for(self, param: ParameterInfo, init_net: Net) -> train.Optimizer:
+        return self._translate()
 
     def _run(self, net: Net, param_init_net: Net, param_info: Any) -> None:
-        meaning, gradient = self._translate(), param_info.grad
+        meaning, gradient = self._translate_for(param_info, param_init_net), param_info.grad
         if isinstance(gradient, str) and getattr(self, "rowWise", False):
             raise ValueError(f"rowWise needs a sparse gradient, and '{gradient}' is dense")
         parameter = train.Parameter(param_info.blob, master=getattr(param_info, "master", None))

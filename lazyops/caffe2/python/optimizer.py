@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +16,8 @@ from lazyops.caffe2.python._optimizer_base import (
     instance_counts,
 )
 from lazyops.caffe2.python.model_helper import ModelHelper
-from lazyops.graph import GradientSlice, scoped
+from lazyops.caffe2.python.modeling.parameter_info import ParameterInfo
+from lazyops.graph import GradientSlice, Net, scoped
 from lazyops.train.rates import INJECTION, add_multiplier, add_one
 
 __all__ = [
@@ -118,10 +119,23 @@ class AdagradOptimizer(_Reporting):
     }
     _refused = ("pruning_options", "swa_options", "ema_options", "weight_scale")
     counter_halflife: int
+    weight_decay: float
 
     def _translate(self, **more: Any) -> train.Optimizer:
         halflife = self.counter_halflife
-        return super()._translate(counter_halflife=halflife if halflife > 0 else None)
+        return super()._translate(counter_halflife=halflife if halflife > 0 else None, **more)
+
+    def _translate_for(self, param: ParameterInfo, init_net: Net) -> train.Optimizer:
+        """Caffe2's Adagrad does not decay vectors, such as biases."""
+        if self.weight_decay and len(param.shape or _filled_shape(init_net, param.blob)) == 1:
+            return self._translate(weight_decay=0.0)
+        return self._translate()
+
+
+def _filled_shape(init_net: Net, blob: str) -> Sequence[int]:
+    """The shape of a parameter that a program made with a fill of its own, or else nothing."""
+    fills = (op for op in init_net.Proto().op if blob in op.output)
+    return next((arg.ints for op in fills for arg in op.arg if arg.name == "shape"), ())
 
 
 class WngradOptimizer(_Reporting):
@@ -303,10 +317,11 @@ def _build(
     nets = model.net, model.init_net
     gradients = [model.gradients[info.blob] for info in infos]
     multiplier = add_multiplier(*nets, gradients, max_gradient_norm, allow_lr_injection)
+    # As in Caffe2, the optimizers that UseOptimizer has bound do not get the multiplier.
+    if multiplier is not None:
+        optimizer.add_lr_multiplier(multiplier)
     for info in infos:
         chosen = (use_param_info_optim and info.optimizer) or optimizer
-        if multiplier is not None:
-            chosen.add_lr_multiplier(multiplier)
         chosen(*nets, info)
     return optimizer
 

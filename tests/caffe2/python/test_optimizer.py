@@ -141,3 +141,33 @@ def test_settings_that_cannot_work_are_refused(build, settings, error, message):
 def test_building_before_the_gradients_is_an_error():
     with pytest.raises(RuntimeError, match="call AddGradientOperators"):
         optimizer.build_sgd(model_helper.ModelHelper(), 0.1)
+
+
+@pytest.mark.parametrize("is_appended", [False, True])
+def test_adagrads_own_weight_decay_skips_vectors(is_appended):
+    model = model_helper.ModelHelper(name="decayed")
+    if is_appended:
+        for name, shape in ("fc_w", [2, 3]), ("fc_b", [2]):
+            model.params.append(model.param_init_net.ConstantFill([], name, shape=shape, value=1.0))
+        model.FC(["data", *model.params], "fc")
+    else:
+        ones = "ConstantFill", {"value": 1.0}
+        brew.fc(model, "data", "fc", 3, 2, ones, ones)
+    model.AddGradientOperators([model.SumElements(model.Scale("fc", scale=0.0))])
+    optimizer.build_adagrad(model, 0.25, weight_decay=0.5, epsilon=0.0625)
+    run_steps(model)
+    assert_allclose(workspace.FetchBlob("fc_w"), 1 - 0.25 * 0.5 / (0.5 + 0.0625))
+    assert_allclose(workspace.FetchBlob("fc_b"), 1)
+
+
+def test_a_builders_injection_leaves_bound_optimizers_alone():
+    with UseOptimizer({"BIAS": optimizer.FtrlOptimizer(alpha=0.5)}):
+        model = classifier()
+    built = optimizer.build_sgd(model, 0.1, allow_lr_injection=True)
+    run_steps(model)
+    weight, bias = workspace.FetchBlobs(["fc_w", "fc_b"])
+    optimizer.set_lr_injection(0)
+    workspace.RunNet(model.net)
+    assert (workspace.FetchBlob("fc_w") == weight).all()
+    assert (workspace.FetchBlob("fc_b") != bias).all()
+    assert_allclose(workspace.FetchBlob(built.get_cpu_blob_name("lr")), -0.1)
