@@ -14,8 +14,7 @@ from lazyops.caffe2.python import core
 from lazyops.caffe2.python.modeling import initializers
 from lazyops.caffe2.python.modeling.parameter_info import ParameterInfo, ParameterTags
 from lazyops.caffe2.python.optimizer_context import DEFAULT_OPTIM, OptimizerContext
-from lazyops.formats.messages import NetDef
-from lazyops.graph import BlobReference, current_name_scope, scoped
+from lazyops.graph import BlobReference, current_name_scope, editing, scoped
 from lazyops.train.exporting import extract_predictor
 from lazyops.train.update import Gradient, Role
 
@@ -203,24 +202,20 @@ class ModelHelper(train.Model):
 
     def GetCompleteNet(self) -> core.Net:
         """The init net and the training net as one, which ConstructInitTrainNetfromNet splits."""
-        complete = NetDef()
-        complete.CopyFrom(self.Proto())
+        complete = editing.clone(self.Proto(), positions=())
         complete.name += "_complete_net"
-        del complete.op[:]
         complete.op.extend([*self.InitProto().op, *self.Proto().op])
         for op in complete.op[: len(self.InitProto().op)]:
             op.debug_info += _INIT_MARK
         return core.Net(complete)
 
     def ConstructInitTrainNetfromNet(self, net: core.Net) -> None:
-        parts = NetDef(), NetDef()
-        for part, is_init in zip(parts, (True, False), strict=True):
-            part.CopyFrom(net.Proto())
-            del part.op[:]
-            part.op.extend(op for op in net.Proto().op if (_INIT_MARK in op.debug_info) == is_init)
-        parts[0].name += "_init"
-        del parts[0].external_input[:], parts[0].external_output[:]
-        self.init_net, self.net = map(core.Net, parts)
+        init, rest = (editing.clone(net.Proto(), positions=()) for _ in range(2))
+        for op in net.Proto().op:
+            (init if _INIT_MARK in op.debug_info else rest).op.append(op)
+        init.name += "_init"
+        del init.external_input[:], init.external_output[:]
+        self.init_net, self.net = core.Net(init), core.Net(rest)
 
 
 def ExtractPredictorNet(
@@ -233,14 +228,10 @@ def ExtractPredictorNet(
     """The net that predicts, and the names of the weights that it reads."""
     predict = extract_predictor(net_proto, input_blobs, output_blobs)
     weights = list(predict.external_input[len(input_blobs) :])
-    lists = [predict.external_input, predict.external_output]
-    for op in predict.op:
-        lists += [op.input, op.output]
-        if device is not None:
+    if device is not None:
+        for op in predict.op:
             op.device_option.CopyFrom(device)
-    for names in lists:
-        names[:] = [(renames or {}).get(name, name) for name in names]
-    return core.Net(predict), weights
+    return core.Net(editing.clone(predict, renames), inplace=True), weights
 
 
 def _tag_list(tags: Tags) -> list[str]:

@@ -52,10 +52,22 @@ def test_a_convolutional_net_trains_and_exports(model):
     )
     nets = mobile_exporter.Export(workspace, net, weights)
     workspace.ResetWorkspace()
-    workspace.FeedBlob("image", data)
-    for exported in nets:
-        workspace.RunNetOnce(exported)
-    assert (workspace.FetchBlob("prob").argmax(axis=1) == labels).all()
+    (prob,) = workspace.Predictor(*nets).run([data])
+    assert (prob.argmax(axis=1) == labels).all()
+
+
+def test_an_exported_net_declares_its_inputs_and_outputs(model):
+    brew.relu(model, brew.fc(model, "x", "y", 3, 2), "y")
+    model.Add(["y", "offset"], "z")
+    workspace.RunNetOnce(model.param_init_net)
+    init, predict = mobile_exporter.Export(workspace, model.net, model.params)
+    assert predict.external_input == ["x", "offset", "y_w", "y_b"]
+    workspace.ResetWorkspace()
+    inputs = [np.zeros((1, 3), np.float32), np.float32([4, 5])]
+    (z,) = workspace.Predictor(init, predict).run(inputs)
+    assert z.tolist() == [[4, 5]]
+    workspace.RunNetOnce(init)
+    assert workspace.CreateNet(predict)  # Programs do this before they feed the inputs.
 
 
 def test_argument_scopes_nest_and_lose_to_the_call(model):

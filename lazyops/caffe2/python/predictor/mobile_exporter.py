@@ -6,17 +6,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from lazyops.caffe2.python import workspace as workspaces
-from lazyops.formats.messages import NetDef
-from lazyops.graph import BlobReference, Net
+from lazyops.caffe2.python._import_c_extension import as_net_def
+from lazyops.graph import BlobReference, editing
 from lazyops.train.exporting import store_blobs
 
 __all__ = ["Export"]
 
 
 def Export(workspace: Any, net: Any, params: Iterable[str]) -> tuple[Any, Any]:
-    """`workspace` is the module of that name, or a workspace."""
-    predict = NetDef()
-    predict.CopyFrom(net.Proto() if isinstance(net, Net) else net)
+    """`workspace` is the module of that name, or a workspace.
+
+    A net that declares no outputs gets those that no operator reads.
+    """
+    predict = editing.clone(as_net_def(net))
+    weights = [BlobReference(name) for name in params]
+    fed = [BlobReference(name) for name in editing.free_inputs(predict) if name not in weights]
+    predict.external_input[:] = fed + weights
+    if not predict.external_output:
+        predict.external_output[:] = editing.unread_outputs(predict)
     source = workspaces.unwrap(None if workspace is workspaces else workspace)
-    init = store_blobs(f"{predict.name}_init", source, map(BlobReference, params))
+    init = store_blobs(f"{predict.name}_init", source, weights)
+    # Programs create the predict net before they feed it, so its inputs must exist by then.
+    for blob in fed:
+        init.const([[0.0]], blob)
     return init.Proto(), predict
