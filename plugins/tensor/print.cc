@@ -39,6 +39,8 @@ class Print {
   explicit Print(Call call) : limit_(call.integer("limit")), every_(call.integer("every_n")) {
     LZ_REQUIRE(limit_ >= 0, "limit must not be negative, got ", limit_);
     LZ_REQUIRE(every_ > 0, "every_n must be positive, got ", every_);
+    const std::string_view folder = call.text("folder");
+    LZ_REQUIRE(!folder.empty() && folder.find('\0') == folder.npos, "folder must be a path");
     if (limit_ == 0) limit_ = kDefaultLimit;
   }
 
@@ -69,9 +71,10 @@ class Print {
 
   FILE* file(Call call) {
     if (file_) return file_.get();
-    // A blob's name is not a path, so the file stays in the current folder.
+    // A blob's name is not a path, so the file stays in the folder.
     std::string name = join({call.input_name(0), ".log"});
     for (char& letter : name) letter = letter == '/' ? '_' : letter;
+    name = join({call.text("folder"), "/", name});
     file_.reset(fopen(name.c_str(), "we"));
     LZ_REQUIRE(file_, "cannot open ", name, ": ", strerror(errno));
     return file_.get();
@@ -83,9 +86,10 @@ class Print {
 
 }  // namespace
 
-LZ_OPERATOR(print, "Print(x; int limit=1000, int every_n=1, bool to_file=false)",
+LZ_OPERATOR(print,
+            "Print(x; int limit=1000, int every_n=1, bool to_file=false, string folder=\".\")",
             "On the first and then every nth run, writes the name, dtype, shape and first limit "
-            "elements of x to standard error, or to NAME.log in the current folder.",
+            "elements of x to standard error, or with to_file to NAME.log in folder.",
             LZ_CLASS(Print), .flags = LZ_MAY_BLOCK, .gradient = "none");
 
 }  // namespace lz

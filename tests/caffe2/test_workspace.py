@@ -131,14 +131,16 @@ def test_a_blob_serializes_to_a_blob_proto():
         lambda net: workspace.RunPlan(core.execution_step("save", net)),
     ],
 )
-def test_relative_databases_lie_in_the_root_folder(tmp_path, monkeypatch, run):
+def test_relative_databases_and_logs_lie_in_the_root_folder(tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     workspace.ResetWorkspace(tmp_path / "root")
     workspace.FeedBlob("x", X)
-    net = core.Net("save")
-    net.Save("x", [], db="weights", db_type="minidb")
-    run(net)
-    assert list(tmp_path.rglob("weights")) == [tmp_path / "root" / "weights"]
+    saving, printing = core.Net("save"), core.Net("print")
+    saving.Save("x", [], db="weights", db_type="minidb")
+    printing.Print("x", [], to_file=1)
+    run(saving)
+    run(printing)
+    assert sorted(tmp_path.rglob("*/*")) == [tmp_path / "root/weights", tmp_path / "root/x.log"]
 
 
 def test_predictors_keep_their_weights_apart():
@@ -200,3 +202,27 @@ def test_a_waiting_net_can_be_cancelled():
             created.cancel()
     with pytest.raises(RuntimeError, match="was cancelled"):
         running.result()
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "cost"),
+    [
+        ("FC", [(2, 3, 6, 6), (5, 108), (5,)], (2170, 40, 3044)),
+        ("Conv", [(2, 3, 6, 6), (4, 3, 3, 3), (4,)], (6912, 512, 1312)),
+        ("Add", [(2, 3, 6, 6)] * 2, (216, 864, 1728)),
+        ("Concat", [(2, 3), (2, 1)], (0, 32, 32)),
+    ],
+)
+def test_operator_costs_are_caffe2s(op_type, shapes, cost):
+    names = [f"in{index}" for index in range(len(shapes))]
+    for name, shape in zip(names, shapes, strict=True):
+        workspace.FeedBlob(name, np.ones(shape, np.float32))
+    op = core.CreateOperator(op_type, names, "out", kernel=3)
+    assert workspace.GetOperatorCost(op, names) == cost
+    assert not workspace.HasBlob("out")
+
+
+def test_an_unknown_cost_is_an_error():
+    workspace.FeedBlob("x", X)
+    with pytest.raises(RuntimeError, match="the cost of Exp is not known"):
+        workspace.GetOperatorCost(core.CreateOperator("Exp", "x", "y"), ["x"])

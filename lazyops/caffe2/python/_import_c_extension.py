@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,15 +11,13 @@ from google.protobuf.message import Message
 
 import lazyops.runtime
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef, PlanDef, TensorProto
+from lazyops.caffe2.python._root_folder import with_root_folder
 from lazyops.errors import OpError
-from lazyops.formats.arguments import attributes_of
 from lazyops.graph import BlobReference, Net, make_operator
 from lazyops.runtime import CreatedNet
 
 has_gpu_support = has_cuda_support = has_hip_support = False
 has_mkldnn = use_mkldnn = has_fbgemm = is_asan = False
-
-_DATABASE_OPERATORS = ("Checkpoint", "DBExists", "Load", "Save")
 
 
 def registered_dbs() -> list[str]:
@@ -164,25 +161,10 @@ class Workspace:
         self.nets[net.name] = CancellableNet(created)
 
     def _rooted(self, runnable: Any) -> Any:
-        """A copy whose relative database paths start from the root folder, where there is one."""
         if self.root_folder == ".":
             return runnable
         proto = runnable.Proto() if hasattr(runnable, "Proto") else runnable
-        copy = type(proto).FromString(proto.SerializeToString())
-        _start_paths_from(os.fsencode(self.root_folder), copy)
-        return copy
-
-
-def _start_paths_from(root: bytes, proto: Any) -> None:
-    if not isinstance(proto, OperatorDef):
-        for part in proto.op if isinstance(proto, NetDef) else proto.network:
-            _start_paths_from(root, part)
-    elif proto.type in _DATABASE_OPERATORS and not attributes_of(proto).get("absolute_path"):
-        for arg in proto.arg:
-            if arg.name in ("db", "db_name") and arg.s:
-                arg.s = os.path.join(root, arg.s)
-            elif arg.name == "dbs":
-                arg.strings[:] = [os.path.join(root, path) for path in arg.strings]
+        return with_root_folder(proto, self.root_folder)
 
 
 class _Blobs(Mapping[str, "Blob"]):

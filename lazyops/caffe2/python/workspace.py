@@ -253,6 +253,14 @@ def InferShapesAndTypes(
     )
 
 
+def GetOperatorCost(operator: OperatorDef | bytes, blobs: Iterable[str]) -> tuple[int, int, int]:
+    """Its floating-point operations, bytes written and bytes read, with these blobs as inputs."""
+    from lazyops.runtime.costs import operator_cost
+
+    op_def = OperatorDef.FromString(StringifyProto(operator))
+    return operator_cost(op_def, FetchBlobs(blobs), default_registry)
+
+
 def StringifyProto(obj: Any) -> bytes:
     proto = obj.Proto() if hasattr(obj, "Proto") else obj
     content = proto.SerializeToString() if hasattr(proto, "SerializeToString") else proto
