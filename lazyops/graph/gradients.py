@@ -37,10 +37,15 @@ def extend_with_gradients(
     registry: Registry,
 ) -> dict[str, Gradient]:
     """Append the backward pass. A value that it needs is copied before it is overwritten."""
+    if skip < 0:
+        raise ValueError(f"skip must not be negative, got {skip}")
     versions = Versions(net_def.op, may_keep=True)
     for loss in seeds:
         if loss not in versions.names:
             raise OpError(f"net {net_def.name!r} has no blob '{loss}' to differentiate")
+    # A gradient that was fed once must serve every run, so no operator may take its name.
+    for given in filter(None, seeds.values()):
+        versions.names.update([given] if isinstance(given, str) else given)
     backward = _BackwardPass(versions, registry, wrt)
     backward.run(seeds, skip)
     for position, copy in sorted(versions.copies.values(), key=lambda kept: -kept[0]):
@@ -90,14 +95,20 @@ class _BackwardPass:
             self._add_part(loss, given)
         for position in reversed(range(skip, len(forward))):
             op_def = forward[position]
-            outputs = [self._finish(blob, position + 1, op_def) for blob in op_def.output]
+            names = op_def.output[:]
+            # Of several outputs with one name, the blob holds the last.
+            last = {blob: index for index, blob in enumerate(names)}
+            outputs = [
+                self._finish(blob, position + 1, op_def) if last[blob] == index else None
+                for index, blob in enumerate(names)
+            ]
             if any(outputs) and any(self.is_wanted(position, i) for i in range(len(op_def.input))):
                 gradients = self.differentiate(position, outputs)
                 for index, gradient in enumerate(gradients):
                     if gradient and self.is_wanted(position, index):
                         self._add_part(op_def.input[index], gradient)
             # StopGradient in place freezes a parameter: its later value's gradient is not its own.
-            for blob in set(op_def.output).intersection(op_def.input):
+            for blob in set(names).intersection(op_def.input):
                 if blob not in self._parts:
                     self.gradients.pop(blob, None)
         for blob in list(self._parts):
@@ -131,14 +142,19 @@ class _BackwardPass:
         return self._registry.lookup(op_def.type, op_def.engine)
 
     def _without(self, unwanted: set[str], op_defs: list[Any]) -> list[Any]:
-        """Drops the operators, and the optional last outputs, that nobody needs."""
+        """Drops the operators that nobody needs, and such a last output if it is optional."""
         unwanted = unwanted.difference(*(op_def.input for op_def in op_defs))
-        kept = [op_def for op_def in op_defs if not unwanted.issuperset(op_def.output)]
-        for op_def in kept:
-            while op_def.output[-1] in unwanted and len(op_def.output) > (
-                self._operator_of(op_def).signature.min_outputs
-            ):
-                del op_def.output[-1]
+        kept = []
+        for op_def in op_defs:
+            if op_def.output and op_def.output[-1] in unwanted:
+                if unwanted.issuperset(op_def.output):
+                    continue
+                # The count of variadic outputs has a meaning, such as the parts of a Split.
+                signature = self._operator_of(op_def).signature
+                is_variadic = any(name.endswith("...") for name in signature.outputs)
+                if not is_variadic and len(op_def.output) > signature.min_outputs:
+                    del op_def.output[-1]
+            kept.append(op_def)
         return kept
 
     def _apply_function(

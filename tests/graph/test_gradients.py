@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from lazyops import Net, OpError, Workspace, default_registry
 from lazyops.graph import GradientSlice, make_operator
 from lazyops.graph.gradients import NoGradientError, backward_pass
+from support.example_calls import example_call, signatures
 
 ARITY = {"Add": 2, "Sub": 2, "Mul": 2, "Sum": 3, "Sqr": 1, "Negative": 1, "Copy": 1, "Gather": 1}
 NAMES = ["a", "b", "c", "d"]
@@ -85,6 +86,52 @@ def test_wrt_spares_what_nobody_needs():
     assert net.Proto().op[-1].output == ["w_grad", "b_grad"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    sorted(
+        name
+        for name, signature in signatures().items()
+        if signature.max_inputs > 1 and not name.endswith(("Grad", "Gradient"))
+    ),
+)
+def test_wrt_changes_no_gradient(name):
+    example = example_call(name)
+    values = {f"x{i}": value for i, value in enumerate(example.inputs)}
+
+    def gradients(wrt):
+        net = Net()
+        outputs = [f"y{i}" for i in range(example.num_outputs)]
+        net.add_op(name, list(values), outputs, **example.attributes)
+        try:
+            found = net.add_gradients(outputs[-1 if name.endswith("WithLoss") else 0], wrt=wrt)
+        except NoGradientError:
+            return {}
+        workspace = run(net, values)
+        parts = {blob: [found[blob]] for blob in values if blob in found}
+        return {blob: [workspace[str(p)] for p in np.ravel(parts[blob])] for blob in parts}
+
+    whole = gradients(None)
+    for blob in values:
+        np.testing.assert_equal(gradients([blob]), {blob: whole[blob]} if blob in whole else {})
+
+
+def test_a_given_gradient_is_not_overwritten():
+    net = Net()
+    net.Scale(net.Scale("x", "y", scale=2.0), "y", scale=3.0)
+    gradient = net.add_gradients({"y": "y_grad"})["x"]
+    workspace = run(net, {"x": [1.0], "y_grad": [1.0]})
+    workspace.run(net)
+    assert (workspace["y_grad"], workspace[gradient]) == (1, 6)
+
+
+def test_of_two_outputs_with_one_name_the_last_counts():
+    net = Net()
+    net.Split("x", ["y", "y"], axis=0)
+    gradient = net.add_gradients("y")["x"]
+    workspace = run(net, {"x": [1.0, 2.0]})
+    assert (workspace["y"].tolist(), workspace[gradient].tolist()) == ([2], [0, 1])
+
+
 def test_stop_gradient_in_place_freezes_a_parameter():
     net = Net()
     loss = net.Mul([net.StopGradient("w", "w"), "x"], "y")
@@ -109,6 +156,8 @@ def test_errors_name_the_cause_and_leave_the_net_alone(probe_registry):
         net.add_gradients("z")
     with pytest.raises(OpError, match="net 'n' has no blob 'w'"):
         net.add_gradients("w")
+    with pytest.raises(ValueError, match="skip must not be negative"):
+        net.add_gradients("y", skip=-1)
     assert len(net.Proto().op) == 3
 
 
