@@ -64,8 +64,11 @@ def _parse(data: bytes) -> Any:
 def _as_text(data: bytes) -> str | None:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
-    # Every operator in the binary form starts with a control byte.
-    if _CONTROL_BYTES.search(data):
+    # Every operator in the binary form starts with a control byte. A net without any starts with
+    # its name, whose tag is a line feed, and its fields end exactly where the file does.
+    if _CONTROL_BYTES.search(data) or (
+        data.startswith(b"\n") and _promised_size(data) == len(data) and b"{" not in data
+    ):
         return None
     try:
         return data.decode("utf-8-sig")

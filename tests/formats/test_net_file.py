@@ -91,3 +91,16 @@ def test_load_for_loads_the_providers_of_a_net():
     assert [(library.path.rpartition("/")[2], library.state) for library in loaded] == [
         ("libnn.so", "loaded")
     ]
+
+
+@pytest.mark.parametrize("name", ["net", "train_net", "init_net_1", "n" * 40])
+def test_a_net_without_operators_reads_back(tmp_path, name):
+    Net(name).save(tmp_path / "net.pb")
+    assert Net.load(tmp_path / "net.pb").name == name
+
+
+def test_saving_over_a_private_file_keeps_it_private(tmp_path):
+    path = tmp_path / "net.pb"
+    path.touch(0o600)
+    Net().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
