@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
@@ -22,9 +22,9 @@ def fill_argument(argument: Any, name: str, value: Any) -> None:
     """Floats are stored as float32, and a message that is not a net or a tensor as its bytes."""
     argument.name = name
     try:
-        if hasattr(value, "tolist"):
+        if hasattr(type(value), "tolist"):  # A Net seems to have every attribute.
             value = value.ravel().tolist() if value.ndim else value.tolist()
-        if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
             _set_single(argument, *_classify(value))
         else:
             _set_list(argument, list(value))
@@ -47,7 +47,7 @@ def _classify(value: Any) -> tuple[str, Any]:
         return (field, value) if field else ("s", value.SerializeToString())
     if hasattr(value, "__fspath__"):
         return _classify(value.__fspath__())
-    if hasattr(value, "item") and type(value.item()) is not type(value):
+    if hasattr(type(value), "item") and type(value.item()) is not type(value):
         return _classify(value.item())
     raise TypeError(f"expected numbers or strings, got {type(value).__name__}")
 

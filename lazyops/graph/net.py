@@ -75,7 +75,9 @@ class Net:
         input_names = full_names(inputs)
         if outputs is None:
             output_names = [self._free_name(type, None)]
-        elif isinstance(outputs, int):
+        elif hasattr(outputs, "__index__") and not getattr(outputs, "ndim", 0):
+            if outputs < 0:
+                raise ValueError(f"a count of outputs must not be negative, got {outputs}")
             output_names = [self._free_name(type, index) for index in range(outputs)]
         else:
             output_names = full_names(outputs)

@@ -25,6 +25,11 @@ class Workspace(MutableMapping[str, Any]):
     def __init__(
         self, parent: Workspace | None = None, *, registry: Registry | None = None
     ) -> None:
+        if parent is not None and not isinstance(parent, Workspace):
+            raise TypeError(
+                f"a parent must be a Workspace, got {type(parent).__name__}: "
+                "give values to update()"
+            )
         if registry is None:
             registry = default_registry if parent is None else parent.registry
         self.registry: Registry = registry

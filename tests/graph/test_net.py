@@ -109,3 +109,16 @@ def test_a_pickled_net_brings_its_libraries_unloaded(probe_registry, probe_libra
         probe_library,
     )
     assert printed.split() == ["False", "b'4'"]
+
+
+def test_a_count_of_outputs_may_be_a_numpy_integer_but_not_negative():
+    net = Net()
+    assert len(net.Split("x", np.int64(2))) == 2
+    with pytest.raises(ValueError, match="must not be negative, got -1"):
+        net.Split("x", -1)
+
+
+@pytest.mark.parametrize("value", [{"key": 1}, Net()], ids=["dict", "net"])
+def test_what_is_no_attribute(value):
+    with pytest.raises(ValueError, match=f"attribute 'a' .* got {type(value).__name__}"):
+        Net().Relu("x", a=value)

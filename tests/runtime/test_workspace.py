@@ -194,3 +194,8 @@ def test_python_operators_run_among_native_ones():
     result, error = printed.splitlines()
     assert result == "[0.0, 6.0]"
     assert error.startswith("mine::Halves (op 3 of net 'n'): ") and error.endswith("no 'odd'")
+
+
+def test_a_parent_is_a_workspace():
+    with pytest.raises(TypeError, match=r"got dict: give values to update\(\)"):
+        Workspace({"x": 1})
