@@ -50,7 +50,10 @@ class _AfterImport:
         if name != _MODULE:
             return None
         others = (finder for finder in sys.meta_path if finder is not _AfterImport)
-        specs = (finder.find_spec(name, path, target) for finder in others)
+        # Python 3.11 still allows finders that have only find_module.
+        specs = (
+            each.find_spec(name, path, target) for each in others if hasattr(each, "find_spec")
+        )
         spec = next(filter(None, specs), None)
         if spec:
             spec.loader = _HookingLoader(spec.loader)  # type: ignore[assignment]

@@ -45,6 +45,7 @@ def test_registering_before_torch_is_imported(run):
         """
         library, other = register("libmyns.so"), register("libother.so", provides="other::*")
         assert "torch" not in sys.modules
+        sys.meta_path.insert(1, type("OldFinder", (), {"find_module": lambda *arguments: None}))
         import torch
         assert torch.ops.myns.__name__ and not is_mapped("libmyns.so")
         assert torch.ops.myns.twice(torch.ones(2)).tolist() == [2, 2]
