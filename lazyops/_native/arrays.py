@@ -51,8 +51,13 @@ def _to_array(value: Any, neighbours: Sequence[object]) -> Array:
         # NumPy's own string dtypes would drop trailing NULs and turn numbers into text.
         return np.array(value, object)
     array = np.asarray(value)
+    if type(first) is int and array.dtype.kind in "Of":
+        items = np.array(value, object)
+        # NumPy would round them to floats, or keep them as objects.
+        if all(type(item) is int for item in items.flat):
+            raise ValueError("an int does not fit in int64")
     if array.dtype == np.float64 and type(first) in (float, int, bool, list, tuple):
-        widths = (other.dtype for other in neighbours if isinstance(other, np.ndarray))
+        widths = (other.dtype for other in neighbours if isinstance(other, np.ndarray | np.generic))
         return array.astype(next((dtype for dtype in widths if dtype.kind == "f"), np.float32))
     return array
 

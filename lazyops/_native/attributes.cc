@@ -27,6 +27,9 @@ bool append_item(AttributeValue& value, PyObject* item) {
   } else {
     need_numpy();
     const Ref items = numpy_items(item);
+    if (!items && PyObject_HasAttrString(item, "__fspath__")) {
+      return append_item(value, Ref::steal(PyOS_FSPath(item)).get());
+    }
     if (!items || PyList_GET_SIZE(items.get()) != 1) return false;
     PyObject* plain = PyList_GET_ITEM(items.get(), 0);
     const bool is_usable = PyFloat_Check(plain) || PyLong_Check(plain) || is_text(plain);

@@ -3,7 +3,8 @@
 // A workspace and its descendants share one lock, which guards which value each blob holds, and
 // each value's layout and count of users. Small operators run under it, and so need no atomics. A
 // large or blocking one counts itself a user of its values and lets the lock go; a value with other
-// users is replaced, never resized. Nobody waits for the GIL while holding the lock.
+// users is replaced, never resized. Nobody waits for the GIL while holding the lock, and no host
+// function waits for the lock: a small operator may hold it while it waits for the caller's mutex.
 #pragma once
 
 #include <unordered_map>
@@ -45,6 +46,7 @@ class BlobLock {
   ~BlobLock();
 
   void lock();
+  bool try_lock() { return mutex_.try_lock(); }
   void unlock() { mutex_.unlock(); }
   // With the lock released: waits until a thread that wanted it has had it. Mutexes are not fair.
   void give_way() const;

@@ -90,10 +90,14 @@ void* Call::scratch(size_t bytes) {
   return block.data;
 }
 
+void Call::start_poll_interval() {
+  if (!next_poll_ns_) next_poll_ns_ = coarse_time_ns() + kPollIntervalNs;
+}
+
 void Call::check_interrupt() {
   if (has_python_error_) throw PythonError();
+  start_poll_interval();
   const int64_t now = coarse_time_ns();
-  if (!next_poll_ns_) next_poll_ns_ = now + kPollIntervalNs;
   if (now < next_poll_ns_) return;
   next_poll_ns_ = now + kPollIntervalNs;
   // Only the main thread runs signal handlers, so the others need not compete for the GIL.

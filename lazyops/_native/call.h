@@ -54,6 +54,8 @@ class Call : public LzCall {
   void* scratch(size_t bytes);
   // Runs Python's signal handlers and `poll`, if that is due. The caller holds no lock of ours.
   void check_interrupt();
+  // Before long work, so that a check after it is due. Runs of small operators read no clock.
+  void start_poll_interval();
   // From a catch block for PythonError: the call fails with it, whatever the plugin returns.
   void record_python_error() { needs_tidying_ = has_python_error_ = true; }
 

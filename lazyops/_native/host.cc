@@ -124,9 +124,10 @@ void* scratch(LzCall* raw, size_t bytes) {
 
 LzTensor* new_resource(LzCall* raw, const LzResourceType* type, void* object) {
   return tensor_of(raw, [&](Call&) {
-    std::unique_ptr<void, void (*)(void*)> owned(object, type->destroy);
+    std::unique_ptr<void, void (*)(void*)> owned(type->destroy ? object : nullptr, type->destroy);
     auto resource = std::make_shared<Resource>();
-    resource->object = owned.release();
+    static_cast<void>(owned.release());
+    resource->object = object;
     resource->type = type;
     resource->type_name = type->name;
     return wrap(std::move(resource));

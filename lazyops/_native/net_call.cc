@@ -62,7 +62,9 @@ void NetCall::run_operator(Step& step) {
 void NetCall::run_function(Step& step) {
   lock_.unlock();
   gil.acquire();
+  start_poll_interval();
   Ref::steal(surviving_shutdown([&] { return PyObject_CallNoArgs(step.object.get()); }));
+  if (poll) check_interrupt();
   lock_.lock();
 }
 
@@ -86,6 +88,7 @@ void NetCall::detach() {
     if (slot.made && !slot.fresh) use(slot.made);
   }
   is_detached_ = true;
+  start_poll_interval();
   lock_.unlock();
   gil.release();
 }
@@ -116,30 +119,29 @@ Value* NetCall::output(int32_t index, LzDType dtype, int32_t ndim, const int64_t
 [[gnu::noinline]] Value* NetCall::output_anew(StepOutput& slot, LzDType dtype, int32_t ndim,
                                               const int64_t* shape) {
   if (slot.made) throw Failure{"it made its output '" + slot.blob->name + "' twice"};
-  if (!is_detached_) return slot.made = place_output(slot, dtype, ndim, shape);
-  const std::lock_guard guard(blobs_.lock());
-  slot.made = place_output(slot, dtype, ndim, shape);
-  if (!slot.fresh) use(slot.made);
-  return slot.made;
-}
-
-// Strings are always made afresh, so that no other thread can be reading one that is freed.
-Value* NetCall::place_output(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape) {
+  // Strings are always made afresh, so that no other thread can be reading one that is freed.
   if (Value::is_plain(dtype) && !slot.is_named_twice) [[likely]] {
-    if (slot.same_as_input >= 0) {
-      Value& input = Value::of(inputs[slot.same_as_input]);
-      if (flags & LZ_IN_PLACE && input.has_layout(dtype, ndim, shape)) {
-        return &input;
-      }
-    } else if (Value* own = slot.blob->reusable_value()) {
-      if (!own->has_layout(dtype, ndim, shape)) own->reset(dtype, ndim, shape);
-      return own;
-    }
+    if (Value* old = reuse(slot, dtype, ndim, shape)) return slot.made = old;
   }
   std::unique_ptr<Value> fresh = slot.spare ? std::move(slot.spare) : std::make_unique<Value>();
   fresh->reset(dtype, ndim, shape);
   slot.fresh = std::move(fresh);
-  return slot.fresh.get();
+  return slot.made = slot.fresh.get();
+}
+
+// The blob's value with this layout, or null if it must not be written now.
+Value* NetCall::reuse(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape) {
+  if (slot.same_as_input >= 0) {
+    Value& input = Value::of(inputs[slot.same_as_input]);
+    return flags & LZ_IN_PLACE && input.has_layout(dtype, ndim, shape) ? &input : nullptr;
+  }
+  std::unique_lock guard(blobs_.lock(), std::defer_lock);
+  if (is_detached_ && !guard.try_lock()) return nullptr;
+  Value* own = slot.blob->reusable_value();
+  if (!own) return nullptr;
+  if (!own->has_layout(dtype, ndim, shape)) own->reset(dtype, ndim, shape);
+  if (is_detached_) use(own);
+  return own;
 }
 
 // Were the value also another input, such as checked indices, that would change under the plugin.

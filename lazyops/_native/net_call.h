@@ -69,7 +69,7 @@ class NetCall final : public Call {
   void run_operator(Step& step);
   void run_function(Step& step);
   Value* output_anew(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
-  Value* place_output(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
+  Value* reuse(StepOutput& slot, LzDType dtype, int32_t ndim, const int64_t* shape);
   bool is_in_place(const StepOutput& slot, int32_t input_index) const;
   void use(Value* value);
   void attach();

@@ -8,6 +8,8 @@
 namespace engine {
 namespace {
 
+constexpr uint32_t kKnownFlags = LZ_MAY_BLOCK | LZ_IN_PLACE | LZ_MAY_SKIP_OUTPUTS | LZ_ATOMIC;
+
 struct OperatorObject {
   Box<Operator> box;
   vectorcallfunc vectorcall;
@@ -134,11 +136,15 @@ Operator::Operator(const LzOperator* exported, PyObject* signature)
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(declared.get()); i++) {
     attribute_specs.emplace_back(PyTuple_GET_ITEM(declared.get(), i));
   }
-  needs_more_checks_ = table.device_type > LZ_DEVICE_CPU ||
+  needs_more_checks_ = table.device_type > LZ_DEVICE_CPU || table.flags & ~kKnownFlags ||
                        std::ranges::any_of(attribute_specs, &AttributeSpec::is_required);
 }
 
 void Operator::check_further(const Attributes& attributes) const {
+  if (table.flags & ~kKnownFlags) {
+    throw Failure{"it has the flags " + std::to_string(table.flags & ~kKnownFlags) +
+                  ", and so needs a newer lazyops"};
+  }
   attributes.check_complete();
   if (table.device_type > LZ_DEVICE_CPU) {
     throw Failure{"it runs on DLPack device type " + std::to_string(table.device_type) +

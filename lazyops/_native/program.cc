@@ -156,8 +156,11 @@ class Program {
   // The steps have state, so threads take turns. The GIL guards `running_thread_`.
   void wait_for_turn(PyObject* poll) {
     const unsigned long thread = PyThread_get_thread_ident();
+    if (running_thread_ && running_fork_depth_ != fork_depth()) {
+      // Only the thread that forked lives on. A new one may get the identity of a lost one.
+      if (running_thread_ != thread || gettid() != getpid()) forget_interrupted_run();
+    }
     if (running_thread_ == thread) throw Failure{"a net cannot run inside its own run"};
-    if (running_thread_ && running_fork_depth_ != fork_depth()) forget_interrupted_run();
     for (Call waiting; running_thread_; waiting.gil.acquire()) {
       waiting.poll = poll;
       waiting.gil.release();
@@ -176,6 +179,7 @@ class Program {
       for (StepOutput& slot : step.outputs) {
         slot.made = nullptr;
         static_cast<void>(slot.fresh.release());
+        static_cast<void>(slot.spare.release());
       }
     }
     buffers_.in_use.clear();

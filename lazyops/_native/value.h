@@ -84,7 +84,7 @@ class Value : public LzTensor {
 // A plugin's object, or the saved form of one that no operator has used since it was loaded.
 struct Resource {
   ~Resource() {
-    if (const LzResourceType* live = type.load()) live->destroy(object);
+    if (const LzResourceType* live = type.load(); live && live->destroy) live->destroy(object);
   }
 
   std::string type_name;

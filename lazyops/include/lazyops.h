@@ -16,7 +16,8 @@
  *
  * Compatibility. LzHost, LzCall, LzAttribute, LzOperator and LzResourceType only ever grow at
  * their ends, so a compiled plugin keeps working. Any other change would raise LZ_ABI_VERSION, and
- * a host refuses a version that it does not know before it loads the library.
+ * a host refuses a version that it does not know before it loads the library. It also refuses to
+ * run an operator with a flag that it does not know.
  *
  * Threads. An instance of an operator runs on one thread at a time, but different instances run
  * at once, and perhaps without Python's lock: never call into Python. No C++ exception may leave a
@@ -142,7 +143,8 @@ typedef struct LzCall {
 
 /* ---- Resources -------------------------------------------------------------------------------
  * A resource is an object that lives in a blob: a store, a cursor, a communicator. Several
- * operators may use it at once, so it does its own locking.
+ * operators may use it at once, so it does its own locking. An operator may hold such a lock while
+ * it calls any host function but check_interrupt and gemm.
  */
 
 /* A resource as a checkpoint holds it. Either tensor may be NULL. */
@@ -156,6 +158,7 @@ typedef struct LzSavedResource {
 typedef struct LzResourceType {
   size_t size; /* sizeof(LzResourceType) */
   const char *name;
+  /* May be NULL. It runs on any thread, and must not wait for another operator. */
   void (*destroy)(void *object);
   /* Both NULL if it cannot be saved. save hands over tensors from new_tensor. restore borrows
    * them, and runs when a loaded blob is first used, so loading needs no plugin but the loader. */
@@ -280,8 +283,9 @@ struct LzHost {
  *   none                                                  there is nothing to differentiate
  *
  * An absent `name?` drops out, and `name...` expands; `more[0]` and `more[0].grad` pick one. The
- * gradient of an output that nothing used is zeros. Without a rule, asking for a gradient through
- * the operator is an error.
+ * gradient of an output that nothing used is zeros. Where nobody needs a statement's last output,
+ * it is left out if its operator can do with one fewer and has no `name...` among them. Without a
+ * rule, asking for a gradient through the operator is an error.
  */
 
 enum {

@@ -62,6 +62,7 @@ def test_python_values(probe, value, dtype):
 
 def test_python_floats_follow_the_array_beside_them():
     assert ops.Mul(np.ones(1), 0.1).tolist() == [0.1]
+    assert ops.Mul(np.float64(1), 0.1) == 0.1
 
 
 class Foreign:
@@ -93,7 +94,8 @@ def test_strings_and_bytes(probe):
         ({}, "got dict"),
         ([[1], [2, 3]], "inhomogeneous"),
         (["a", 1], "got int"),
-        (2**70, "got int"),
+        (2**70, "does not fit in int64"),
+        ([-1, 2**63], "does not fit in int64"),
         (np.zeros(1, "datetime64[s]"), "datetime64.* is not supported"),
         (np.zeros(1, np.longdouble), "is not supported"),
         (np.zeros((1,) * 33), "at most 32 axes"),
@@ -163,6 +165,19 @@ def test_failures(probe, how, kind, message):
     with pytest.raises(OpError, match=f"probe::Misbehave: .*{message}") as caught:
         probe.Misbehave(how=how)
     assert type(pickle.loads(pickle.dumps(caught.value))) is kind
+
+
+def test_a_path_is_a_string_attribute(probe, tmp_path):
+    assert probe.Describe(count=1, label=tmp_path) == probe.Describe(count=1, label=str(tmp_path))
+
+
+def test_a_flag_from_a_later_header_is_refused(probe):
+    with pytest.raises(OpError, match="needs a newer lazyops"):
+        probe.NewFlag(1)
+
+
+def test_a_resource_needs_no_destructor(probe):
+    assert probe.StaticToken().type == "static token"
 
 
 def test_another_device_is_refused(probe):

@@ -1,5 +1,6 @@
 /* Operators that exercise each part of the host, and some that misuse it. */
 #include <lazyops.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -89,6 +90,15 @@ static LzStatus use_token(LzCall *call) {
 }
 LZ_OPERATOR(use_token, "probe::UseToken(token) -> uses", "", .run = use_token);
 
+static const LzResourceType kStaticToken = {sizeof(LzResourceType), "static token", NULL, NULL,
+                                            NULL};
+
+static LzStatus static_token(LzCall *call) {
+  LzTensor *token = call->host->new_resource(call, &kStaticToken, &live_states);
+  return call->host->give_output(call, 0, token);
+}
+LZ_OPERATOR(static_token, "probe::StaticToken() -> token", "", .run = static_token);
+
 static LzStatus misbehave(LzCall *call) {
   const int64_t how = lz_int(call, "how"), huge[] = {1LL << 40, 1LL << 40}, negative[] = {-1};
   if (how == 0) return LZ_OK;
@@ -111,6 +121,26 @@ static LzStatus wait_for_file(LzCall *call) {
 }
 LZ_OPERATOR(wait, "probe::Wait(x; string started, string until) -> y", "", .run = wait_for_file,
             .flags = LZ_MAY_BLOCK);
+
+/* Makes its output under a lock of its own, once a second call wants that lock too. */
+static LzStatus contend(LzCall *call) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  static _Atomic int arrivals;
+  arrivals++;
+  pthread_mutex_lock(&mutex);
+  fclose(fopen(lz_string(call, "started").data, "w"));
+  while (arrivals < 2) usleep(1000);
+  const LzStatus status = identity(call);
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+LZ_OPERATOR(contend, "probe::Contend(x; string started) -> y", "", .run = contend);
+
+static LzStatus sleep_briefly(LzCall *call) {
+  for (int i = 0; i < 100; i++) usleep(1000);
+  return identity(call);
+}
+LZ_OPERATOR(sleep, "probe::Sleep(x) -> y", "", .run = sleep_briefly, .flags = LZ_MAY_BLOCK);
 
 static LzStatus product(LzCall *call) {
   const LzTensor *a = call->inputs[0], *b = call->inputs[1];
@@ -153,4 +183,5 @@ static LzStatus draw_seed(LzCall *call) { return give_int(call, call->host->seed
 LZ_OPERATOR(seed, "probe::Seed() -> seed", "", .run = draw_seed);
 
 LZ_OPERATOR(on_gpu, "probe::OnGpu(x) -> y", "", .run = identity, .device_type = 2);
+LZ_OPERATOR(new_flag, "probe::NewFlag(x) -> y", "", .run = identity, .flags = 1 << 20);
 LZ_OPERATOR(bad_rule, "probe::BadRule(x) -> y", "", .run = identity, .gradient = "x.grad = z.grad");
