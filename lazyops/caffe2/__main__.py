@@ -10,7 +10,7 @@ import os
 import runpy
 import sys
 
-from lazyops.caffe2 import install
+from lazyops.caffe2._old_scripts import prepare
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
     if arguments[0] != "-m" and not os.path.exists(arguments[0]):
         print(f"lazyops.caffe2: there is no script {arguments[0]!r}", file=sys.stderr)
         return 2
-    install()
+    prepare()
     # Python put the current folder first; a script expects its own there.
     if arguments[0] != "-m" and not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(arguments[0]))

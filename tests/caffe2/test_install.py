@@ -64,13 +64,16 @@ def test_a_program_that_predicts_pays_for_nothing_else():
 
 SCRIPT = """
 import multiprocessing, sys
+import numpy as np
 from caffe2.python import core
 import neighbour
 
 def name():
+    assert (np.float, np.int, np.object, np.str) == (float, int, object, str)
     return core.Net("child").Name()
 
 if __name__ == "__main__":
+    name()
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(sys.argv[1:], pool.apply_async(name).get(60))
     sys.exit(3)

@@ -6,8 +6,8 @@ They inherit `sys.path`, but not the finder.
 import sys
 from importlib import import_module
 
-from lazyops.caffe2 import install
+from lazyops.caffe2._old_scripts import prepare
 
 del sys.modules["caffe2"]
-install()
+prepare()
 import_module("caffe2")
