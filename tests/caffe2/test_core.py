@@ -143,3 +143,14 @@ def test_a_clone_renames_the_records_too():
     clone = net.Clone("renamed", {"y": "z"})
     assert (clone.input_record().x(), clone.output_record().y()) == (given.x(), "z")
     assert net.Clone("bare", keep_schema=False).input_record() is None
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(np.ones(2), None), (np.ones(2, np.float16), None), ([1, 1], np.float64)]
+)
+def test_a_constant_of_floats_is_float32(value, dtype):
+    net = core.Net("constants")
+    net.Add([net.Const(value, dtype=dtype), net.Const(0.5)], "sum")
+    blobs = lazyops.Workspace()
+    blobs.run(net)
+    assert blobs["sum"].tolist() == [1.5, 1.5]

@@ -69,6 +69,11 @@ class Net(lazyops.graph.Net):
     # Adding operators
 
     def Const(self, array: Any, blob_out: str | None = None, dtype: Any = None) -> BlobReference:
+        """As in Caffe2, floats of any width become float32."""
+        import numpy as np
+
+        if np.asarray(array, dtype).dtype.kind == "f":
+            dtype = np.float32
         return self.const(array, blob_out, dtype)
 
     def Python(

@@ -83,7 +83,7 @@ def _weight_and_bias(
 
 
 def _output(model: ModelHelper, blob_out: str | None) -> BlobReference:
-    return scoped(blob_out or model.net.next_name("layer"))
+    return scoped(blob_out or model.net.NextName())
 
 
 @Register
@@ -196,7 +196,7 @@ def concat(model: ModelHelper, blobs_in: Sequence[str], blob_out: str, **kwargs:
 
 
 def _companion(blob_out: str, suffix: str) -> str:
-    return f"_{blob_out}_{suffix}"
+    return "_" + blob_out + f"_{suffix}"  # A BlobReference stays one, and is not scoped again.
 
 
 @Register

@@ -154,3 +154,12 @@ def test_both_spellings_mix(model):
     workspace.RunNetOnce(model.param_init_net)
     workspace.RunNetOnce(model.net)
     assert_allclose(workspace.FetchBlob("fc_w"), [[0.5]])
+
+
+def test_blobs_that_a_helper_names_have_caffe2s_names(model):
+    brew.fc(model, "x", None, 2, 2)
+    assert model.params[0] == f"{model.net.name}_blob_0_w"
+    with core.NameScope("tower"):
+        hidden = brew.relu(model, "x", "hidden")
+        brew.dropout(model, hidden, hidden, is_test=False)
+    assert model.Proto().op[-1].output == ["tower/hidden", "_tower/hidden_mask"]
