@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+_MAX_QUOTED_LENGTH = 2000
+
 
 class LoadError(OSError):
     """A library cannot be loaded.
@@ -57,3 +59,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def excerpt(text: str) -> str:
+    """`text` on one line, of bounded length, and with nothing that could steer a terminal."""
+    if len(text) > _MAX_QUOTED_LENGTH:
+        text = text[:_MAX_QUOTED_LENGTH] + "..."
+    return printable(text)

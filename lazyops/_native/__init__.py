@@ -1,1 +1,1 @@
-"""The compiled extensions. Each is imported when it is first needed."""
+"""The compiled extensions. The engine is imported when it is first needed."""

@@ -3,6 +3,7 @@
 #include <Python.h>
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/stat.h>
 
 static PyObject *raise_loader_error(void) {
   const char *text = dlerror();
@@ -39,6 +40,19 @@ static PyObject *dl_is_loaded(PyObject *Py_UNUSED(module), PyObject *argument) {
   return PyBool_FromLong(handle != NULL);
 }
 
+static PyObject *dl_file_id(PyObject *Py_UNUSED(module), PyObject *argument) {
+  PyObject *path;
+  if (!PyUnicode_FSConverter(argument, &path)) return NULL;
+  struct stat status;
+  PyThreadState *paused = PyEval_SaveThread();
+  const int failed = stat(PyBytes_AS_STRING(path), &status);
+  PyEval_RestoreThread(paused);
+  Py_DECREF(path);
+  if (failed) Py_RETURN_NONE;
+  const uint64_t id[] = {status.st_dev, status.st_ino};
+  return PyBytes_FromStringAndSize((const char *)id, sizeof id);
+}
+
 static PyObject *dl_symbol(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *number;
   const char *name;
@@ -58,17 +72,21 @@ static PyObject *dl_global_provider(PyObject *Py_UNUSED(module), PyObject *argum
   return PyUnicode_DecodeFSDefault(found.dli_fname);
 }
 
-static const char *soname_of(const struct dl_phdr_info *object) {
-  const ElfW(Dyn) *entry = NULL, *soname = NULL;
+static const ElfW(Dyn) * dynamic_entry(const struct dl_phdr_info *object, ElfW(Sxword) tag) {
+  const ElfW(Dyn) *entry = NULL;
   for (int i = 0; i < object->dlpi_phnum; i++)
     if (object->dlpi_phdr[i].p_type == PT_DYNAMIC)
       entry = (const ElfW(Dyn) *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
-  ElfW(Addr) strings = 0;
-  for (; entry && entry->d_tag != DT_NULL; entry++) {
-    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
-    if (entry->d_tag == DT_SONAME) soname = entry;
-  }
-  if (!strings || !soname) return "";
+  for (; entry && entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag == tag) return entry;
+  return NULL;
+}
+
+static const char *soname_of(const struct dl_phdr_info *object) {
+  const ElfW(Dyn) *soname = dynamic_entry(object, DT_SONAME);
+  const ElfW(Dyn) *table = soname ? dynamic_entry(object, DT_STRTAB) : NULL;
+  if (!table) return "";
+  ElfW(Addr) strings = table->d_un.d_ptr;
   /* The loader relocates this entry, except where the dynamic section is read-only. */
   if (strings < object->dlpi_addr) strings += object->dlpi_addr;
   return (const char *)(strings + soname->d_un.d_val);
@@ -100,12 +118,44 @@ static PyObject *dl_loaded_libraries(PyObject *Py_UNUSED(module), PyObject *Py_U
   return libraries;
 }
 
+typedef struct {
+  const char *name;
+  char *path;
+  int has_versions;
+} Sought;
+
+static int match_name(struct dl_phdr_info *object, size_t Py_UNUSED(size), void *data) {
+  Sought *sought = data;
+  /* Only the kernel's vDSO and the interpreter itself have no path. */
+  if (!strchr(object->dlpi_name, '/')) return 0;
+  if (strcmp(sought->name, object->dlpi_name) && strcmp(sought->name, soname_of(object))) return 0;
+  sought->path = strdup(object->dlpi_name);
+  sought->has_versions = dynamic_entry(object, DT_VERSYM) != NULL;
+  return 1;
+}
+
+static PyObject *dl_find_loaded(PyObject *Py_UNUSED(module), PyObject *argument) {
+  PyObject *name;
+  if (!PyUnicode_FSConverter(argument, &name)) return NULL;
+  Sought sought = {PyBytes_AS_STRING(name), NULL, 0};
+  const int is_found = dl_iterate_phdr(match_name, &sought);
+  Py_DECREF(name);
+  if (!is_found) Py_RETURN_NONE;
+  if (!sought.path) return PyErr_NoMemory();
+  PyObject *pair = Py_BuildValue("NN", PyUnicode_DecodeFSDefault(sought.path),
+                                 PyBool_FromLong(sought.has_versions));
+  free(sought.path);
+  return pair;
+}
+
 static PyMethodDef functions[] = {
     {"open", (PyCFunction)(void (*)(void))dl_open, METH_VARARGS | METH_KEYWORDS, NULL},
     {"is_loaded", dl_is_loaded, METH_O, NULL},
+    {"file_id", dl_file_id, METH_O, NULL},
     {"symbol", dl_symbol, METH_VARARGS, NULL},
     {"global_provider", dl_global_provider, METH_VARARGS, NULL},
     {"loaded_libraries", dl_loaded_libraries, METH_NOARGS, NULL},
+    {"find_loaded", dl_find_loaded, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

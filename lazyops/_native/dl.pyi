@@ -4,9 +4,15 @@ def open(path: str, /, *, keep_gil: bool = True, share_symbols: bool = False) ->
     """dlopen with RTLD_NOW, and RTLD_LOCAL unless `share_symbols`. Nothing closes the handle."""
 
 def is_loaded(path: str, /) -> bool: ...
+def file_id(path: str, /) -> bytes | None:
+    """The device and inode, by which the loader tells files apart. Half the cost of os.stat."""
+
 def symbol(handle: int, name: str, /) -> int: ...
 def global_provider(symbol: str, /) -> str | None:
     """The path of the object that defines a symbol in the global scope."""
 
 def loaded_libraries() -> list[tuple[str, str]]:
     """The path and soname ("" for none) of every object in the process, in load order."""
+
+def find_loaded(name: str, /) -> tuple[str, bool] | None:
+    """The path of the first object with this soname or path, and whether it has symbol versions."""

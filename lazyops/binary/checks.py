@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from lazyops.binary.dependencies import Dependencies, Linked
 from lazyops.binary.elf import HOST_MACHINE, PF_X, PT_GNU_STACK, X86_64, ElfFile, Identity
-from lazyops.binary.manifest import read_entries
-from lazyops.binary.text import excerpt
-from lazyops.errors import LoadError
+from lazyops.binary.manifest import Entry, read_entries
+from lazyops.errors import LoadError, excerpt
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 # The last release known to end the process when a library has lost its symbol versions.
 _LAST_GLIBC_TO_INSIST_ON_VERSIONS = (2, 40)
@@ -18,11 +21,14 @@ _LAST_GLIBC_TO_INSIST_ON_VERSIONS = (2, 40)
 EXECUTABLE_STACK_HINT = "link it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it"
 
 
-def check_library(path: str) -> Identity:
-    """Raise LoadError if loading is sure to go wrong. Returns the identity of the file checked."""
+def check_library(path: str, entries: Iterable[Entry] | None = None) -> Identity:
+    """Raise LoadError if loading is sure to go wrong. Returns the identity of the file checked.
+
+    `entries` is its manifest, if the caller has read that already.
+    """
     with ElfFile(path) as elf:
         root = Linked(elf)
-        _check_cpu(elf)
+        _check_cpu(path, read_entries(elf).values() if entries is None else entries)
     dependencies = Dependencies(root)
     for unmet in dependencies.unmet:
         if unmet.broken is not None and unmet.is_sure:
@@ -41,15 +47,15 @@ def wants_executable_stack(path: str) -> bool:
     return HOST_MACHINE == X86_64 if stack is None else bool(stack[1] & PF_X)
 
 
-def _check_cpu(elf: ElfFile) -> None:
-    wanted = {feature for entry in read_entries(elf) for feature in entry.cpu_features}
+def _check_cpu(path: str, entries: Iterable[Entry]) -> None:
+    wanted = {feature for entry in entries for feature in entry.cpu_features}
     if not wanted:
         return
     from lazyops.binary.cpu import CPU_HINT, missing_features
 
     if missing := missing_features(wanted):
         message = f"it is built for a CPU with {excerpt(', '.join(missing))}, which this one lacks"
-        raise LoadError(elf.path, "cpu_features", message, CPU_HINT)
+        raise LoadError(path, "cpu_features", message, CPU_HINT)
 
 
 def _check_version_providers(linked: Linked, dependencies: Dependencies) -> None:
@@ -62,8 +68,8 @@ def _check_version_providers(linked: Linked, dependencies: Dependencies) -> None
                 f"{linked.needs(f'version {version} of {name}')}, but is not linked against it",
                 "a tool such as patchelf removed or renamed that dependency: link it again",
             )
-        provider = None if name == "libc.so.6" else dependencies.provider(name)
-        if provider is not None and not provider.has_versions and _binds_to(linked, provider):
+        provider = dependencies.unversioned_provider(name)
+        if provider is not None and _binds_to(linked, provider):
             raise LoadError(
                 dependencies.root.path,
                 "symbol_version",

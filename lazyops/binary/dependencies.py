@@ -8,9 +8,8 @@ from lazyops._native import dl
 from lazyops.binary.dynamic import DF_1_NODEFLIB, DT_VERSYM, Dynamic
 from lazyops.binary.elf import ElfFile
 from lazyops.binary.structure import check_structure
-from lazyops.binary.text import excerpt
 from lazyops.binary.versions import needed_versions
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, excerpt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,10 +108,7 @@ class Dependencies:
         self.root = root
         self.libraries = [root]
         self.unmet: list[Unmet] = []
-        # Only the kernel's vDSO and the interpreter itself have no path.
-        self.loaded = [(path, soname) for path, soname in dl.loaded_libraries() if "/" in path]
-        self._loaded_names = {path: path for path, _ in self.loaded}
-        self._loaded_names.update((soname, path) for path, soname in reversed(self.loaded))
+        self._loaded_names: dict[str, str | None] = {}
         self._found: dict[str, Linked | None] = {root.soname: root} if root.soname else {}
         self._search: Search | None = None
         self._candidates_left = MAX_CANDIDATES
@@ -122,30 +118,43 @@ class Dependencies:
                     self._find(name, user)
 
     @property
+    def loaded(self) -> list[tuple[str, str]]:
+        """The path and soname of each library in this process."""
+        # Only the kernel's vDSO and the interpreter itself have no path.
+        return [(path, soname) for path, soname in dl.loaded_libraries() if "/" in path]
+
+    @property
     def search(self) -> Search:
         if self._search is None:
             from lazyops.binary.search import Search
 
-            self._search = Search(self._loaded_names.get("libc.so.6", ""))
+            self._search = Search(self.loaded_path("libc.so.6") or "")
         return self._search
 
     def loaded_path(self, name: str) -> str | None:
         """The library in this process that answers to a name, which then needs no search."""
-        if name in self._loaded_names:
-            return self._loaded_names[name]
-        # The loader also remembers the name by which a library was needed.
-        namesake = next((path for path, _ in self.loaded if path.endswith(f"/{name}")), None)
-        if namesake is not None:
-            users = (try_linked(path) for path, _ in reversed(self.loaded))
-            if any(user is not None and name in user.needed for user in users):
-                self._loaded_names[name] = namesake
-                return namesake
-        return None
+        if name not in self._loaded_names:
+            found = dl.find_loaded(name)
+            self._loaded_names[name] = found[0] if found else self._needed_before(name)
+        return self._loaded_names[name]
+
+    def _needed_before(self, name: str) -> str | None:
+        """The loader also remembers the name by which a library was needed."""
+        paths = [path for path, _ in self.loaded]
+        namesake = next((path for path in paths if path.endswith(f"/{name}")), None)
+        users = map(try_linked, reversed(paths)) if namesake else ()
+        return namesake if any(user and name in user.needed for user in users) else None
 
     def provider(self, name: str) -> Linked | None:
         """The library that answers to a name, loaded or not."""
         path = self.loaded_path(name)
         return self._found.get(name) if path is None else try_linked(path)
+
+    def unversioned_provider(self, name: str) -> Linked | None:
+        """The `provider`, if it has no symbol versions."""
+        loaded = dl.find_loaded(name)
+        provider = None if loaded and loaded[1] else self.provider(name)
+        return None if provider is None or provider.has_versions else provider
 
     def is_known(self, name: str) -> bool:
         return name in self._found or self.loaded_path(name) is not None

@@ -15,9 +15,8 @@ from lazyops.binary.dependencies import Dependencies, Linked, read_linked
 from lazyops.binary.dynamic import DF_1_NOOPEN, Dynamic
 from lazyops.binary.elf import PT_TLS, ElfFile, identity_of
 from lazyops.binary.missing import explain_unmet, explain_versions
-from lazyops.binary.text import excerpt
 from lazyops.binary.unresolved import explain_undefined
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, excerpt
 
 _UNDEFINED = re.compile(r"undefined symbol: ([^,]+)")
 _NOT_OPENED = "cannot open shared object file: No such file"

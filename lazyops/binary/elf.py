@@ -47,6 +47,13 @@ def identity_of(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def identity_at(path: str) -> Identity | None:
+    try:
+        return identity_of(os.stat(path))
+    except OSError:
+        return None
+
+
 class ElfFile:
     """An open shared object whose segments are all there. Raises LoadError for anything else."""
 
@@ -82,7 +89,7 @@ class ElfFile:
         self.size = size = status.st_size
         self._head = head = self._pread(0, _HEAD_BYTES)
         fields = HEADER.unpack_from(head.ljust(HEADER.size, b"\0"))
-        ident, type, machine, version, table, sections, entry_size, count = fields[:8]
+        ident, type, machine, version, table, sections, entry_size, count, _, _ = fields
         if (
             len(head) < HEADER.size
             or ident != HOST_IDENT
@@ -101,9 +108,9 @@ class ElfFile:
         if needed_size <= size:
             table_bytes = self.read(table, count * entry_size)
             self.segments: list[Segment] = list(_SEGMENT.iter_unpack(table_bytes))
-            for kind, _, offset, _, _, file_size, _, _ in self.segments:
-                if kind == PT_LOAD and file_size and offset + file_size > needed_size:
-                    needed_size = offset + file_size
+            for segment in self.segments:
+                if segment[0] == PT_LOAD and segment[5] and segment[2] + segment[5] > needed_size:
+                    needed_size = segment[2] + segment[5]
         if needed_size > size:
             if full_size == size:
                 raise self.damaged("its headers describe more than the file holds")
@@ -157,8 +164,11 @@ class ElfFile:
         """
         found: list[tuple[int, bytes]] = []
         budget = MAX_NOTE_BYTES
-        for kind, _, offset, _, _, size, _, alignment in self.segments:
-            if kind != PT_NOTE or offset + size > self.size:
+        for segment in self.segments:
+            if segment[0] != PT_NOTE:
+                continue
+            _, _, offset, _, _, size, _, alignment = segment
+            if offset + size > self.size:
                 continue
             budget -= size
             if budget < 0:

@@ -6,7 +6,7 @@ import sys
 
 from lazyops.binary.elf import ElfFile, Identity
 from lazyops.binary.signature import Signature, parse_name
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, excerpt
 
 ABI_VERSION = 1
 MAX_OPERATORS = 65536
@@ -27,7 +27,7 @@ class Entry:
         self.signature = signature
         self.name, self.engine = parse_name(signature)
         self.doc = doc
-        self.cpu_features = tuple(cpu_features.split())
+        self.cpu_features = tuple(cpu_features.split()) if cpu_features else ()
 
     def parse_signature(self, path: str) -> Signature:
         """The whole signature, which reading the manifest leaves for those who need it."""
@@ -53,18 +53,17 @@ class Manifest:
 def read_manifest(path: str) -> Manifest:
     """Raises LoadError unless the file is a whole shared library for this machine."""
     with ElfFile(path) as elf:
-        return Manifest(read_entries(elf), elf.identity)
+        return Manifest(tuple(read_entries(elf).values()), elf.identity)
 
 
-def read_entries(elf: ElfFile) -> tuple[Entry, ...]:
+def read_entries(elf: ElfFile) -> dict[tuple[str, str], Entry]:
+    """Under their names and engines."""
     entries: dict[tuple[str, str], Entry] = {}
     for type, content in elf.notes(_OWNER):
         if type != _OPERATOR_NOTE:
             continue
         entry = _parse_entry(elf.path, content)
         if entries.setdefault((entry.name, entry.engine), entry) is not entry:
-            from lazyops.binary.text import excerpt
-
             raise LoadError(
                 elf.path,
                 "duplicate_op",
@@ -73,7 +72,7 @@ def read_entries(elf: ElfFile) -> tuple[Entry, ...]:
             )
         if len(entries) > MAX_OPERATORS:
             raise elf.beyond_limit(f"more than {MAX_OPERATORS:,} operators")
-    return tuple(entries.values())
+    return entries
 
 
 def _parse_entry(path: str, content: bytes) -> Entry:
@@ -93,14 +92,12 @@ def _parse_entry(path: str, content: bytes) -> Entry:
     if len(strings[1]) > MAX_SIGNATURE_LENGTH:
         raise _bad_manifest(path, f"a signature has over {MAX_SIGNATURE_LENGTH:,} characters")
     try:
-        return Entry(*strings[:4])
+        return Entry(strings[0], strings[1], strings[2], strings[3])
     except ValueError as error:
         raise _bad_manifest(path, str(error)) from None
 
 
 def _bad_manifest(path: str, problem: str) -> LoadError:
-    from lazyops.binary.text import excerpt
-
     return LoadError(
         path,
         "bad_manifest",

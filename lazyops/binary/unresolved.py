@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from lazyops.binary.demangle import demangle
 from lazyops.binary.dependencies import Dependencies, Linked
 from lazyops.binary.symbols import read_symbols
-from lazyops.binary.text import excerpt
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, excerpt
 
 MAX_SYMBOLS_SHOWN = 5
 MAX_NAMESAKES = 2000

@@ -7,8 +7,7 @@ import os
 import stat
 
 from lazyops.binary.elf import HEADER, HOST_IDENT, HOST_MACHINE, truncated
-from lazyops.binary.text import excerpt
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, excerpt
 
 _MAX_LINKS = 40
 

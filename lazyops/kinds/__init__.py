@@ -35,4 +35,8 @@ def _recognise(path: str) -> Loadable:
     from lazyops.kinds.framework import framework_of
 
     framework = framework_of(path)
-    return open_library(path, framework) if framework else library
+    if not framework:
+        return library
+    recognised = open_library(path, framework)
+    recognised.identity = library.identity  # Its kind was read from that file.
+    return recognised

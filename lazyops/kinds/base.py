@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from lazyops.binary.elf import identity_at
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, ClassVar, Protocol
 
+    from lazyops.binary.elf import Identity
     from lazyops.errors import LoadError
 
     # An operator's name, and its engine or "".
@@ -36,8 +39,10 @@ class Loadable:
     # What `check` fears but cannot prove. A trial load settles it, asked for or not.
     suspicion: LoadError | None = None
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path = path
+        # Taken before the file is read, so that no change can fall between the two unseen.
+        self.identity = identity or (None if self.kind == "python" else identity_at(path))
         # None until `load`, for a library whose operators cannot be known before.
         self.declarations: Mapping[Key, Declaration] | None = None
 

@@ -8,7 +8,7 @@ from lazyops._native import dl
 from lazyops.binary.checks import check_library
 from lazyops.binary.dynamic import DT_STRSZ, DT_STRTAB, Dynamic
 from lazyops.binary.elf import ElfFile
-from lazyops.binary.manifest import read_manifest
+from lazyops.binary.manifest import read_entries
 from lazyops.errors import LoadError
 from lazyops.kinds.base import Loadable
 
@@ -25,14 +25,15 @@ class NativeLibrary(Loadable):
     kind = "native"
 
     def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self._entries = {(entry.name, entry.engine): entry for entry in read_manifest(path).entries}
+        with ElfFile(path) as elf:
+            self._entries = read_entries(elf)
+        super().__init__(path, elf.identity)
         self._tables: dict[Key, int] = {}
         # Without a manifest, only its constructors know what the library is for.
         self.declarations = self._entries or None
 
     def check(self) -> None:
-        check_library(self.path)
+        check_library(self.path, self._entries.values())
         # Parsing all of a large plugin's takes longer than its load, and our own are tested.
         if not os.path.dirname(self.path).endswith("/lazyops/plugins"):
             for entry in self._entries.values():

@@ -1,14 +1,16 @@
 """Holds requests for libraries, and loads them when their operators are needed.
 
-This module and the two that it imports only record. All else is imported by the first trigger.
+This module and those that it imports only record. All else is imported by the first trigger.
 """
 
 from __future__ import annotations
 
 import os
+from posix import environ
 
+from lazyops._native.dl import file_id
 from lazyops.errors import UnknownOpError
-from lazyops.registry.library import EXPLICIT, Library
+from lazyops.registry.library import EXPLICIT, Library, ranked
 from lazyops.registry.locks import as_trigger, mutex
 
 TYPE_CHECKING = False
@@ -32,6 +34,8 @@ else:
 
 __all__ = ["Library", "Registry", "default_registry"]
 
+_OFF = (b"", b"0", b"false", b"no", b"off")
+
 
 class Registry:
     """Requests for libraries, the operators that they have yielded, and an error handler."""
@@ -42,7 +46,7 @@ class Registry:
         # Changes whenever a lookup could give another answer, or has a load to do.
         self.generation = 0
         self._libraries: dict[str, Library] = {}  # Under every path that was given for each.
-        self._inodes: dict[tuple[int, int], Library] = {}
+        self._inodes: dict[bytes, Library] = {}
         self._num_ranked = 0
         self._changed: dict[Library, None] = {}  # What the catalog has not seen yet.
         self._catalog: Catalog | None = None
@@ -71,10 +75,12 @@ class Registry:
             _check_kind(kind)
         if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
             raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
-        path, names = _absolute(path), _checked_names(provides)
+        path = _absolute(path)
+        names = None if provides is None else _checked_names(provides)
         builds = tuple(map(_absolute, _listed(fallbacks))) if fallbacks else ()
         needed = tuple(map(self._requirement, _listed(requires))) if requires else ()
-        return _loaded_if_eager(self._add(path, kind, names, needed, builds, isolate))
+        library = self._add(path, kind, names, needed, builds, isolate)
+        return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
     def register_module(self, name: str, *, provides: str | Iterable[str] | None = None) -> Library:
         """Ask for a Python module that declares operators with `op`, without importing it."""
@@ -82,7 +88,8 @@ class Registry:
             raise TypeError(f"register_module takes the name of a module, got {name!r}")
         if "/" in name or "" in name.split("."):
             raise ValueError(f"{name!r} is not the name of a module, like 'acme.ops'")
-        return _loaded_if_eager(self._add(name, "python", _checked_names(provides)))
+        library = self._add(name, "python", None if provides is None else _checked_names(provides))
+        return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
     def lookup(self, name: str, engine: str | None = None) -> Operator:
         """The operator, loaded if need be. An engine that it lacks gives way to the default."""
@@ -122,7 +129,7 @@ class Registry:
         if installed:
             self._trigger(lambda trigger: trigger.discover_all())
         with mutex:
-            return sorted(set(self._libraries.values()), key=lambda library: library._rank)
+            return ranked(dict.fromkeys(self._libraries.values()))
 
     def set_error_handler(self, handler: Handler | None) -> Handler | None:
         """Have each LoadError passed to `handler`, or to none. Returns the previous handler."""
@@ -182,13 +189,17 @@ class Registry:
         isolate: bool | float = False,
         origin: int = EXPLICIT,
     ) -> Library:
-        inode = None if kind == "python" else _inode_of(path)
+        inode = None if kind == "python" else file_id(path)
         with mutex:
-            library = self._libraries.get(path) or self._library_at(inode)
+            library = self._libraries.get(path)
+            if library is None and inode in self._inodes:
+                # A deleted file's inode may have gone to another.
+                namesake = self._inodes[inode]
+                library = namesake if file_id(namesake.path) == inode else None
             if library is None:
-                library = Library(self, path, kind, self._next_rank(origin))
-                library._provides, library._requires = provides, requires
-                library._fallbacks, library._isolate = fallbacks, isolate
+                library = Library(self, path, kind, self._next_rank(origin), provides)
+                if requires or fallbacks or isolate:
+                    self._extend(library, kind, provides, requires, fallbacks, isolate, origin)
                 self._note_change(library)
             else:
                 self._extend(library, kind, provides, requires, fallbacks, isolate, origin)
@@ -200,11 +211,6 @@ class Registry:
 
             watch(self, {name.rpartition("::")[0] for name in provides} - {""})
         return library
-
-    def _library_at(self, inode: tuple[int, int] | None) -> Library | None:
-        library = self._inodes.get(inode) if inode else None
-        # A deleted file's inode may have gone to another.
-        return library if library and _inode_of(library.path) == inode else None
 
     def _extend(
         self,
@@ -245,10 +251,11 @@ class Registry:
     def _note_change(self, library: Library) -> None:
         """Make the next lookup a trigger, which will see to this library. Needs the mutex."""
         self.generation += 1
-        self._resolved.clear()
-        for namespace in self._filled_namespaces:
-            namespace._forget()
-        self._filled_namespaces.clear()
+        if self._resolved or self._filled_namespaces:
+            self._resolved.clear()
+            for namespace in self._filled_namespaces:
+                namespace._forget()
+            self._filled_namespaces.clear()
         self._changed[library] = None
 
 
@@ -308,12 +315,9 @@ class _HandlerSwap:
         self._registry.set_error_handler(self._previous)
 
 
-def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
-
-
-def _loaded_if_eager(library: Library) -> Library:
-    return library.load() if is_switched_on("LAZYOPS_EAGER") else library
+def is_switched_on(variable: bytes) -> bool:
+    # This is the dictionary behind os.environ, which raises and catches twice for a missing name.
+    return variable in environ and environ[variable].lower() not in _OFF
 
 
 def _listed(items: Any) -> list[Any]:
@@ -325,37 +329,33 @@ def _absolute(path: Path) -> str:
     text = path if type(path) is str else os.fsdecode(path)
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path")
-    if not text.startswith("/"):
+    if text[0] != "/":
         text = f"{os.getcwd()}/{text}"
+    if "/." not in text and "//" not in text:
+        return text
     if "/../" in text:
         # After a symbolic link, ".." is not the folder that it seems to be.
         folder, _, rest = text.rpartition("/../")
         text = os.path.join(os.path.realpath(f"{folder}/.."), rest.lstrip("/"))
-    return os.path.normpath(text) if "/." in text or "//" in text else text
+    return os.path.normpath(text)
 
 
-def _inode_of(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
-
-
-def _checked_names(provides: str | Iterable[str] | None) -> frozenset[str] | None:
-    if provides is None:
-        return None
-    names = frozenset(_listed(provides))
+def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
+    names = frozenset([provides] if isinstance(provides, (str, bytes)) else provides)
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"provides takes names of operators, got {name!r}")
         namespace, separator, last = name.rpartition("::")
-        # An ONNX domain, such as ai.onnx.contrib, is a namespace too.
-        is_namespace = namespace.replace(".", "_").replace("-", "_").isidentifier()
+        is_namespace = namespace.isidentifier() or _is_onnx_domain(namespace)
         is_in_namespace = is_namespace and (last == "*" or last.isidentifier())
         if not (is_in_namespace if separator else last.isidentifier()):
             raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
     return names
+
+
+def _is_onnx_domain(text: str) -> bool:
+    """Such as ai.onnx.contrib."""
+    return text.replace(".", "_").replace("-", "_").isidentifier()
 
 
 def _check_kind(kind: str) -> None:

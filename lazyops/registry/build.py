@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import time
 from _thread import _local
 
 from lazyops._native import dl
-from lazyops.binary.elf import identity_of
+from lazyops.binary.elf import identity_at
 from lazyops.errors import LoadError, StillLoading
 from lazyops.kinds import open_library
 from lazyops.registry.locks import FILES, with_claim
@@ -16,10 +15,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from lazyops.binary.elf import Identity
-
-# Files are told apart by their size and a hash of this much, and then compared whole.
+# Files up to this size are told apart by a hash. Larger ones are compared whole, if a hash of
+# their headers does not tell.
 _HASHED_BYTES = 256 << 10
+_HEADER_BYTES = 4096
 
 # Every file loaded so far, by any registry, under the hash of its start.
 _loaded_files: dict[int, list[Build]] = {}
@@ -36,9 +35,8 @@ class Build:
     def __init__(self, path: str, kind: str | None) -> None:
         self.path = path
         self.is_file = kind != "python"
-        # Taken before the file is read, so that no change can fall between the two unseen.
-        self.identity = identity_at(path) if self.is_file else None
         self.loadable = open_library(path, kind)
+        self.identity = self.loadable.identity
         self.is_loaded = False
         self.seconds = 0.0
         self.error: LoadError | None = None
@@ -73,9 +71,10 @@ class Build:
 
     def _hash_of_start(self) -> int:
         if self._hash is None:
+            size = self.identity[2] if self.identity else 0
             try:
                 with open(self.path, "rb") as file:
-                    self._hash = hash(file.read(_HASHED_BYTES))
+                    self._hash = hash(file.read(size if size <= _HASHED_BYTES else _HEADER_BYTES))
             except OSError:
                 return id(self)
         return self._hash
@@ -152,10 +151,3 @@ class Build:
 def loading_here() -> tuple[str, ...]:
     """The paths and modules that this thread is in the middle of loading."""
     return getattr(_this_thread, "loading", ())
-
-
-def identity_at(path: str) -> Identity | None:
-    try:
-        return identity_of(os.stat(path))
-    except OSError:
-        return None

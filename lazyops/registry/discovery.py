@@ -6,7 +6,7 @@ import os
 import sys
 
 from lazyops.errors import LoadError, LoadWarning
-from lazyops.registry.library import BUILT_IN, ENTRY_POINT, Library
+from lazyops.registry.library import BUILT_IN, Library
 from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
@@ -32,9 +32,7 @@ def register_environment(registry: Registry) -> None:
 
 
 def discover(registry: Registry, catalog: Catalog, origin: int) -> None:
-    """Add the libraries of one origin, the first time that they matter."""
-    if origin not in (BUILT_IN, ENTRY_POINT) or origin in catalog.discovered:
-        return
+    """Add the built-in plugins, or the entry points."""
     found = list(_built_ins() if origin == BUILT_IN else _entry_points())
     absent = list(_absent_built_ins(registry)) if origin == BUILT_IN else []
     with mutex:
@@ -65,12 +63,10 @@ def _absent_built_ins(registry: Registry) -> Iterator[Library]:
     for path, stem, suffix in _plugin_files():
         if suffix == ".absent":
             names, cause, hint, *_ = *_read(path).splitlines(), "", ""
-            library = Library(registry, f"lib{stem}.so", "native", (BUILT_IN, sys.maxsize))
-            library._provides = frozenset(names.split())
-            library.state, library.error = (
-                "failed",
-                LoadError(library.path, "not_built", cause, hint),
-            )
+            rank, provides = (BUILT_IN, sys.maxsize), frozenset(names.split())
+            library = Library(registry, f"lib{stem}.so", "native", rank, provides)
+            library.error = LoadError(library.path, "not_built", cause, hint)
+            library.state = "failed"
             yield library
 
 

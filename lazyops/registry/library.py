@@ -6,7 +6,7 @@ from lazyops.registry.locks import mutex
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Literal, TypeVar
 
     from lazyops.errors import LoadError
@@ -36,7 +36,6 @@ class Library:
     load_seconds: float | None = None
 
     # Names with an underscore are shared within this package. First the request:
-    _provides: frozenset[str] | None = frozenset()
     _requires: tuple[Library, ...] = ()
     _fallbacks: tuple[str, ...] = ()
     _isolate: bool | float = False
@@ -49,12 +48,18 @@ class Library:
     _offers: dict[str, list[str]] | None = None
 
     def __init__(
-        self, registry: Registry, path: str, kind: str | None, rank: tuple[int, int]
+        self,
+        registry: Registry,
+        path: str,
+        kind: str | None,
+        rank: tuple[int, int],
+        provides: frozenset[str] | None = frozenset(),
     ) -> None:
         self.path = path
         self._registry = registry
         self._kind = kind
         self._rank = rank
+        self._provides = provides
         self._operators: dict[Key, Operator] = {}
 
     @property
@@ -127,6 +132,10 @@ class Library:
     def _start_over(self) -> None:
         self._registry._note_change(self)
         self._build = self._offers = None
+
+
+def ranked(libraries: Iterable[Library]) -> list[Library]:
+    return sorted(libraries, key=lambda library: library._rank)
 
 
 def wildcard_for(name: str) -> str:

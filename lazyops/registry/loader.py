@@ -117,11 +117,12 @@ class Loader:
     def _admit(self, library: Library, build: Build, purpose: str) -> None:
         """Put the library's operators on offer, unless an earlier request has one of them."""
         offers = build.offers(library._may_provide)
-        if library._rank[0] == EXPLICIT:
+        clash = None
+        if library._rank[0] == EXPLICIT and self.catalog.has_mention_of(offers):
             for name in offers:
                 for earlier in self.catalog.unread(name, wildcard_for(name), before=library._rank):
                     self.survey(earlier, f"{name}, which it may provide")
-        clash = self._find_clash(library, build, offers)
+            clash = self._find_clash(library, build, offers)
         with mutex:
             if library._build is not build or library._offers is not None:
                 return
@@ -249,7 +250,7 @@ class Loader:
 
 
 def _isolation_of(library: Library) -> bool | float:
-    return library._isolate or (library._rank[0] != BUILT_IN and is_switched_on("LAZYOPS_ISOLATE"))
+    return library._isolate or (library._rank[0] != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
 
 
 def _failure_of_all(library: Library, errors: list[LoadError]) -> LoadError:

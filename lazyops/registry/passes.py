@@ -12,7 +12,7 @@ import os
 import sys
 from contextlib import suppress
 
-from lazyops.registry.build import identity_at
+from lazyops.binary.elf import identity_at
 
 _FORMAT = 1
 

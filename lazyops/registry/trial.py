@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lazyops._native import dl
+from lazyops.binary.elf import identity_at
 from lazyops.errors import LoadError
 from lazyops.kinds import open_library
-from lazyops.registry.build import identity_at
 
 _MAX_ALARM_SECONDS = 2**31 - 1
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from lazyops.errors import LoadError
 from lazyops.registry import Namespace
 from lazyops.registry.catalog import engines_of
-from lazyops.registry.discovery import discover
 from lazyops.registry.library import BUILT_IN, DECLARED, ENTRY_POINT, EXPLICIT, wildcard_for
 from lazyops.registry.loader import Loader
 from lazyops.registry.locks import mutex
@@ -78,7 +77,7 @@ class Trigger(Loader):
         raise self.explain_miss(key, may_be_namespace=not namespace._prefix)
 
     def refresh(self) -> None:
-        discover(self.registry, self.catalog, ENTRY_POINT)
+        self._discover(ENTRY_POINT)
         generation = None
         while generation != self.registry.generation:
             generation = self.registry.generation
@@ -104,7 +103,7 @@ class Trigger(Loader):
 
     def load_namespace(self, namespace: str, kind: str | None) -> None:
         """Load every library of a kind that promises or offers a name in the namespace."""
-        for library in sorted(self.catalog.in_namespace(namespace), key=lambda each: each._rank):
+        for library in self.catalog.in_namespace(namespace):
             if library.state == "pending" and self.kind_of(library) == kind:
                 self.load(library, f"{namespace}::*")
 
@@ -119,8 +118,15 @@ class Trigger(Loader):
         return sorted(names)
 
     def discover_all(self) -> None:
-        discover(self.registry, self.catalog, BUILT_IN)
-        discover(self.registry, self.catalog, ENTRY_POINT)
+        self._discover(BUILT_IN)
+        self._discover(ENTRY_POINT)
+
+    def _discover(self, origin: int) -> None:
+        """Add the libraries of one origin, the first time that they matter."""
+        if origin in (BUILT_IN, ENTRY_POINT) and origin not in self.catalog.discovered:
+            from lazyops.registry.discovery import discover
+
+            discover(self.registry, self.catalog, origin)
 
     def _names_of(self, library: Library) -> Collection[str]:
         try:
@@ -141,7 +147,7 @@ class Trigger(Loader):
         name, engine = key
         # An entry point's name is a namespace, so it has no say in a name outside any.
         for origin in range(EXPLICIT, (ENTRY_POINT if "::" in name else DECLARED) + 1):
-            discover(self.registry, self.catalog, origin)
+            self._discover(origin)
             self._survey_new_requests()
             self._survey_candidates(name, engine)
             library = self._provider(name, engine)
@@ -191,11 +197,11 @@ class Trigger(Loader):
                 self.load(other, name)
 
     def _operator_or_namespace(self, name: str) -> Operator | Namespace | None:
-        if not self.catalog.in_namespace(name) or self.catalog.offering(name):
+        if not self.catalog.has_namespace(name) or self.catalog.offering(name):
             if operator := self.find((name, "")):
                 return operator
-            discover(self.registry, self.catalog, ENTRY_POINT)
-        return Namespace(self.registry, f"{name}::") if self.catalog.in_namespace(name) else None
+            self._discover(ENTRY_POINT)
+        return Namespace(self.registry, f"{name}::") if self.catalog.has_namespace(name) else None
 
     def _remember(
         self, answers: dict[Any, Any], key: object, value: object, generation: int

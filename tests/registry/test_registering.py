@@ -12,7 +12,7 @@ import lazyops
 from support import is_mapped, run_python
 from support.libraries import python_op, write_module, write_plugin
 
-ALWAYS_THERE = {"__future__", "_thread", "os", "sys", "time"}
+ALWAYS_THERE = {"__future__", "_thread", "os", "posix", "sys", "time"}
 
 
 def test_importing_and_registering_open_nothing_and_import_only_the_recorder(tmp_path):
