@@ -6,7 +6,6 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from lazyops._native import engine
-from lazyops.errors import OpError
 from lazyops.formats.messages import NetDef
 from lazyops.graph import Net
 from lazyops.registry import Registry, default_registry
@@ -90,7 +89,7 @@ class Workspace(MutableMapping[str, Any]):
             self.blobs.feed(name, value)
         except (TypeError, BufferError) as error:
             raise TypeError(f"cannot set blob {name!r}: {error}") from None
-        except (ValueError, OpError) as error:
+        except (ValueError, RuntimeError) as error:
             raise ValueError(f"cannot set blob {name!r}: {error}") from None
 
     def __delitem__(self, name: str) -> None:

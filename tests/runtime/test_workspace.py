@@ -199,3 +199,15 @@ def test_python_operators_run_among_native_ones():
 def test_a_parent_is_a_workspace():
     with pytest.raises(TypeError, match=r"got dict: give values to update\(\)"):
         Workspace({"x": 1})
+
+
+def test_a_tensor_that_refuses_to_be_exported_is_named(workspace):
+    class Refusing:
+        def __dlpack_device__(self):
+            return 1, 0
+
+        def __dlpack__(self, **options):
+            raise RuntimeError("no such dtype")
+
+    with pytest.raises(ValueError, match="cannot set blob 'x': no such dtype"):
+        workspace["x"] = Refusing()
