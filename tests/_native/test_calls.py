@@ -19,7 +19,7 @@ def probe(probe_registry):
     return probe_registry.ops.probe
 
 
-DTYPES = st.sampled_from("? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16 >f4 >i2".split())
+DTYPES = st.sampled_from([*"?bhilBHILefdFD", ">f4", ">i2"])
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=6, min_side=0, max_side=4)
 
 

@@ -95,7 +95,7 @@ def test_the_header_builds_cleanly_and_its_manifest_survives(tmp_path, cxx, flag
     assert (registry.ops.built.One(), registry.ops.built.Uno()) == (1, 1)
 
 
-# Compiled plugins have these offsets built in. A new member goes at the end, of the struct and here.
+# Compiled plugins have these offsets built in. A new member goes last, in the struct and here.
 RELEASED_LAYOUT = {
     "LzHost": "size fail attribute output update resize_rows set_string new_tensor clone_tensor "
     "give_output free_tensor scratch new_resource resource save_resource load_resource input_name "

@@ -161,7 +161,8 @@ if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(pool.apply(through_torch, [lazyops.snapshot()]), library.state)
     dataset = Doubled(lazyops.ops.myns.twice)
-    print(*torch.utils.data.DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn"))
+    options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    print(*torch.utils.data.DataLoader(dataset, None, **options))
 """
 
 

@@ -71,7 +71,7 @@ def test_every_dtype_bit_for_bit(tmp_path, file):
 
 @given(
     x=arrays.arrays(
-        st.sampled_from("? i1 i2 i4 i8 u1 u2 f2 f4 f8".split()),
+        st.sampled_from(["?", "i1", "i2", "i4", "i8", "u1", "u2", "f2", "f4", "f8"]),
         arrays.array_shapes(min_dims=0, min_side=0),
     ),
     chunk_size=st.integers(-1, 9),
