@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lazyops.jobs.checkpoint_files import db_name
 from lazyops.jobs.checkpoints import (
     CheckpointManager,
     MultiNodeCheckpointManager,
@@ -19,7 +18,7 @@ from lazyops.jobs.nodes import Cluster, Node
 from lazyops.jobs.operations import ops
 from lazyops.jobs.pipeline import pipe
 from lazyops.jobs.queues import Queue
-from lazyops.jobs.readers import ReaderWithLimit, ReaderWithTimeLimit
+from lazyops.jobs.readers import ReaderWithLimit
 from lazyops.jobs.records import const_record, feed_record, fetch_record, new_record
 from lazyops.jobs.runner import JobRunner
 from lazyops.jobs.session import LocalSession
@@ -52,7 +51,6 @@ __all__ = [
     "Queue",
     "Reader",
     "ReaderWithLimit",
-    "ReaderWithTimeLimit",
     "Scalar",
     "Step",
     "Struct",
@@ -62,7 +60,6 @@ __all__ = [
     "WorkspaceType",
     "Writer",
     "const_record",
-    "db_name",
     "epoch_limiter",
     "feed_record",
     "fetch_record",

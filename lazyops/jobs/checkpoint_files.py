@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -75,7 +74,14 @@ def examine(workspace: Workspace, path: str, db_type: str) -> Marks | str:
     return Marks(int(run), bool(finished))
 
 
-def remove_files(workspace: Workspace, paths: Iterable[str]) -> None:
+def remove_files(workspace: Workspace, paths: Iterable[str]) -> list[str]:
+    """Remove all that can be, and say what is wrong with each of the others."""
+    problems = []
     for path in paths:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             os.remove(path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+    return problems

@@ -26,6 +26,7 @@ class Withdrawn(Exception):
 class _Holdings:
     workspaces: dict[str, Workspace] = field(default_factory=dict)
     runs: dict[tuple[int, str], Cancellation] = field(default_factory=dict)
+    functions: dict[str, python_op.PythonFunctions] = field(default_factory=dict)
 
 
 _sessions: dict[str, _Holdings] = {}
@@ -45,8 +46,11 @@ class PackedWork(NamedTuple):
         proto, strict = plan.Proto(), [net.strict for net in plan.nets()]
         return cls(proto, strict, python_op.export_functions(proto.network), work.outputs)
 
-    def unpack(self) -> Work:
-        python_op.import_functions(self.functions)
+    def unpack(self, known: dict[str, python_op.PythonFunctions]) -> Work:
+        # The first copy of a function stays: a new one would draw the same batch in every epoch.
+        python_op.import_functions(
+            {token: known.setdefault(token, copy) for token, copy in self.functions.items()}
+        )
         plan = Plan.from_proto(self.plan)
         for net, strict in zip(plan.nets(), self.strict, strict=True):
             net.strict = strict
@@ -84,11 +88,11 @@ def _portable(error: BaseException) -> BaseException:
 
 
 def run_work(workspace: Workspace, session: str, run: tuple[int, str], work: PackedWork) -> None:
-    runs = _sessions[session].runs
+    held = _sessions[session]
     try:
-        work.unpack().run(workspace, runs.setdefault(run, Cancellation()))
+        work.unpack(held.functions).run(workspace, held.runs.setdefault(run, Cancellation()))
     finally:
-        runs.pop(run, None)
+        held.runs.pop(run, None)
 
 
 def withdraw(session: str, run: tuple[int, str]) -> None:

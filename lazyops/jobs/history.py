@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 
 from lazyops.errors import printable
@@ -10,6 +11,8 @@ from lazyops.jobs.checkpoint_files import Marks
 from lazyops.jobs.checkpoints import AnyManager
 from lazyops.jobs.errors import CheckpointError, CheckpointWarning
 from lazyops.jobs.session import Session
+
+logger = logging.getLogger("lazyops.jobs")
 
 
 class History:
@@ -53,6 +56,13 @@ class History:
                 f"{printable(str(self._examine(epochs[0])))}. To start again, remove the files, "
                 "or leave resume_from_epoch out"
             )
+        if at_most is not None and at_most > 0:
+            warnings.warn(
+                f"starting afresh: epoch {at_most} was saved, but no node can see it now. Keep "
+                "checkpoints in a folder that all workers share, or pin the nodes",
+                CheckpointWarning,
+                stacklevel=6,
+            )
         return None
 
     def prune(self, saved_epoch: int, keep_last: int) -> None:
@@ -69,4 +79,6 @@ class History:
         for epoch in epochs:
             self._is_whole.pop(epoch, None)
         for node, manager in self._nodes if epochs else ():
-            self._session.call(node, files.remove_files, [manager._path(epoch) for epoch in epochs])
+            paths = [manager._path(epoch) for epoch in epochs]
+            for problem in self._session.call(node, files.remove_files, paths):
+                logger.warning("could not remove the old checkpoint %s", printable(problem))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -83,7 +84,7 @@ def epoch_limiter(job: Job, num_epochs: int) -> None:
 
 
 def limit_epochs(job: Job, num_epochs: int, init_net: Net, epoch_net: Net) -> None:
-    if num_epochs < 1:
+    if operator.index(num_epochs) < 1:
         raise ValueError(f"a job runs at least one epoch, so its limit cannot be {num_epochs}")
     counter = init_net.CreateCounter([], init_count=num_epochs - 1)
     Task(init_net, group=job.init_group)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lazyops.graph import BlobReference, Net, scoped, unique_net_name
 from lazyops.jobs import setups
@@ -28,6 +29,7 @@ class QueueWrapper:
         self._schema = schema
         self._num_dequeue_records = num_dequeue_records
         self._may_be_read = False
+        self._sides: set[str] = set()
 
     def schema(self) -> Field:
         """That of the first record written, unless it was given."""
@@ -51,10 +53,9 @@ class QueueWrapper:
 
     def _join(self, side: str, init_net: Net, exit_net: Net) -> None:
         # Everyone joins before any task starts, so an early finisher is not taken for the last.
-        join = Net(f"{self._blob}/join")
-        join.JoinBlobsQueue([self._blob], [], side=side)
+        self._sides.add(side)
         setups.attach(init_net, setups.GROUP_SETUP, self)
-        setups.attach(init_net, setups.GROUP_SETUP, setups.SetupNets([join]))
+        setups.attach(init_net, setups.GROUP_SETUP, _Joining(self, side))
         exit_net.LeaveBlobsQueue([self._blob], [], side=side)
 
 
@@ -82,6 +83,33 @@ class Queue(QueueWrapper):
             # Else its writers would wait for ever once it is full.
             discard=not self._may_be_read,
         )
+
+
+class _Joining(NamedTuple):
+    """The set-up that counts one task as a "reader" or a "writer" of a queue."""
+
+    queue: QueueWrapper
+    side: str
+
+    def setup(self, init_net: Net) -> None:
+        init_net.JoinBlobsQueue([self.queue._blob], [], side=self.side)
+
+
+def queues_made_by(group: Part) -> list[Queue]:
+    return [item for item in setups.attached(setups.GROUP_SETUP, group) if isinstance(item, Queue)]
+
+
+def check_both_sides_present(group: Part) -> None:
+    """Each run of a group makes its queues anew, so a side that is elsewhere would never come."""
+    joinings = setups.attached(setups.GROUP_SETUP, group)
+    for queue in queues_made_by(group):
+        for side in sorted(queue._sides):
+            if _Joining(queue, side) not in joinings:
+                raise ValueError(
+                    f"queue {str(queue._blob)!r} would wait for ever: its {side} is in another "
+                    "group, or on another node. Pass rows between groups in a Dataset, and "
+                    "between nodes with a collective or a store"
+                )
 
 
 class QueueReader(Reader):

@@ -15,16 +15,13 @@ from lazyops.graph import BlobReference, Net
 from lazyops.jobs.checkpoint_files import Marks, file_exists
 from lazyops.jobs.checkpoints import AnyManager, CheckpointManager, UploadTaskGroupBuilder
 from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostError
-from lazyops.jobs.history import History
+from lazyops.jobs.history import History, logger
 from lazyops.jobs.job import Job
 from lazyops.jobs.progress import epoch_bar
-from lazyops.jobs.queues import Queue
+from lazyops.jobs.queues import queues_made_by
 from lazyops.jobs.session import Session
-from lazyops.jobs.setups import GROUP_SETUP, attached
 from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
 from lazyops.runtime.plan import blobs_written_here, nets_in
-
-logger = logging.getLogger("lazyops.jobs")
 
 
 class JobRunner:
@@ -55,6 +52,10 @@ class JobRunner:
             )
         if keep_last is not None and operator.index(keep_last) < 1:
             raise ValueError(f"keep_last must be at least 1, got {keep_last}")
+        if operator.index(max_restarts) < 0:
+            raise ValueError(f"max_restarts must not be negative, got {max_restarts}")
+        if not isinstance(checkpoint_manager, AnyManager | None):
+            raise TypeError(f"expected a checkpoint manager, got {checkpoint_manager!r}")
         if checkpoint_manager is None and (resume_from_epoch is not None or keep_last):
             raise ValueError("resume_from_epoch and keep_last need a checkpoint manager")
         self.job = job
@@ -67,6 +68,10 @@ class JobRunner:
 
     def train(self, session: Session) -> int:
         """Run the job to its end, and return the number of its last epoch."""
+        if not isinstance(session, Session):
+            raise TypeError(
+                f"expected a session such as LocalSession, got {type(session).__name__}"
+            )
         self.job.compile(type(session))
         attempt = _Attempt(self, session, self.resume_from_epoch)
         for _ in range(self.max_restarts):
@@ -134,7 +139,7 @@ class _Attempt:
     ) -> None:
         self._runner, self._job, self._session, self._resume = runner, runner.job, session, resume
         self._run_number = int.from_bytes(os.urandom(7)) + 1
-        # Checkpoints after this epoch are not this run's. None while "latest" is to be found.
+        # The last epoch loaded or saved: whole ones after it are another run's. None until known.
         self.reached = reached if resume == "latest" else -1 if resume is None else resume
         self._history: History | None = None
 
@@ -196,8 +201,8 @@ class _Attempt:
         job = self._job
         blobs = self._made_by(job.setup_group, node) - self._made_by(job.init_group, node)
         for group in job.init_group, job.epoch_group:
-            setups = attached(GROUP_SETUP, group._step_for(self._place_of(node)))
-            blobs.update(queue._blob for queue in setups if isinstance(queue, Queue))
+            queues = queues_made_by(group._step_for(self._place_of(node)))
+            blobs.update(queue._blob for queue in queues)
         return blobs
 
     def _choose_epoch(self, history: History) -> tuple[int | None, bool]:
@@ -239,7 +244,6 @@ class _Attempt:
         runner = self._runner
         if self._history is None:
             return
-        self.reached = epoch
         managers = [files for _, files in runner._manager()._node_managers]
         for files in managers:
             files._marks = Marks(self._run_number, finished)
@@ -248,7 +252,10 @@ class _Attempt:
         finally:
             for files in managers:
                 files._marks = None
-        if is_saved and runner.keep_last:
+        if not is_saved:
+            return
+        self.reached = epoch
+        if runner.keep_last:
             try:
                 self._history.prune(epoch, runner.keep_last)
             except NodeLostError:

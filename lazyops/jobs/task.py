@@ -13,6 +13,7 @@ from lazyops.jobs.context import Managed
 from lazyops.jobs.fields import Field
 from lazyops.jobs.nodes import Node
 from lazyops.jobs.outputs import TaskOutput
+from lazyops.jobs.queues import check_both_sides_present
 from lazyops.runtime.plan import Plan, Step
 
 
@@ -90,6 +91,7 @@ class TaskGroup(Managed):
             branches.append(Step(task.get_step(), name=task.name, create_workspace=not is_global))
         reports = [report for place, report in self._reports if node in (None, place)]
         body = Step([*branches, *reports], name=name, concurrent_substeps=True)
+        check_both_sides_present(body)
         body = setups.with_reports(setups.GROUP_REPORT, body)
         body = setups.with_setups(setups.GROUP_SETUP, body, tasks[0]._dialect if tasks else NATIVE)
         # What the tasks share, such as a queue, is private if they all are.

@@ -121,10 +121,10 @@ def test_each_node_has_its_own_worker_and_workspace(client, registry):
         with pytest.raises(KeyError):
             session.fetch("number", "third")
 
-    def count_sessions():
-        return len(sys.modules["lazyops.jobs.dask_nodes"]._sessions)
+    def holds(session_id):
+        return session_id in sys.modules["lazyops.jobs.dask_nodes"]._sessions
 
-    assert set(client.run(count_sessions).values()) == {0}
+    assert set(client.run(holds, session._id).values()) == {False}
     with pytest.raises(RuntimeError, match="closed"):
         session.run(group)
 
@@ -269,6 +269,27 @@ def test_one_workspace_manager_is_refused_for_two_nodes(client, registry, tmp_pa
         pytest.raises(jobs.CheckpointError, match="MultiNodeCheckpointManager"),
     ):
         runner.train(session)
+
+
+def test_a_queue_between_two_nodes_is_refused():
+    with TaskGroup() as group:
+        with Node("writes"):
+            queue = jobs.pipe(jobs.Dataset(jobs.Struct(("n", "numbers"))))
+        with Node("reads"):
+            jobs.pipe(queue, processor=lambda row: None)
+    with pytest.raises(ValueError, match=r"its reader is .* on another node"):
+        DaskSession.compile(group)
+
+
+def test_a_python_operator_keeps_its_state_from_run_to_run(client, registry):
+    batches = iter(range(3))
+    with Task() as task:
+        ops.Python(lambda _, outputs: outputs[0].feed(next(batches)))([], ["batch"])
+    for _ in range(2):
+        with DaskSession(client, registry=registry) as session:
+            for expected in range(3):
+                session.run(task)
+                assert session.fetch("batch") == expected
 
 
 def digits_job(space, ranks, store, after_step=None):

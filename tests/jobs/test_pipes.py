@@ -9,7 +9,12 @@ import lazyops
 from lazyops import jobs
 from lazyops.errors import OpError
 from lazyops.jobs import Dataset, List, Map, Queue, Scalar, Struct, TaskGroup, ops, pipe
-from lazyops.jobs.readers import CompositeReader, CounterReader, ReaderWithDelay
+from lazyops.jobs.readers import (
+    CompositeReader,
+    CounterReader,
+    ReaderWithDelay,
+    ReaderWithTimeLimit,
+)
 from lazyops.jobs.records import from_blob_list, from_columns
 from lazyops.jobs.stored import CachedReader, FileReader
 
@@ -132,6 +137,17 @@ def test_records_that_nobody_reads_do_not_block():
     assert bench.session.fetch(total) == sum(range(500))
 
 
+def test_a_queue_between_two_groups_is_refused():
+    bench = numbers(500)
+    with TaskGroup() as writing:
+        queue = pipe(bench.source)
+    with TaskGroup() as reading:
+        pipe(queue, bench.sink())
+    for group, side in (writing, "reader"), (reading, "writer"):
+        with pytest.raises(ValueError, match=f"its {side} is in another group"):
+            bench.run(group)
+
+
 def test_a_failure_frees_the_tasks_that_wait_on_queues():
     bench = numbers(500)
 
@@ -168,7 +184,7 @@ def test_an_inner_limit_reads_no_row_too_many():
 
 
 def test_reader_with_time_limit():
-    reader = jobs.ReaderWithTimeLimit(CounterReader(), 0.05)
+    reader = ReaderWithTimeLimit(CounterReader(), 0.05)
     with TaskGroup(jobs.WorkspaceType.GLOBAL) as group:
         pipe(reader, processor=lambda row: None)
     session = jobs.LocalSession()

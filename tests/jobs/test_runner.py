@@ -1,11 +1,8 @@
-import gc
-import itertools
 import logging
 import os
 import pty
 import subprocess
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -23,6 +20,7 @@ from lazyops.jobs import (
     Task,
     ops,
 )
+from support import run_python
 
 TOTALS = [100, 103, 115, 136, 145]
 
@@ -45,12 +43,12 @@ def summing_job(nodes="ab"):
     return job
 
 
-def counting_job(epochs):
+def counting_job(epochs, step=1):
     with jobs.Job() as job:
         with job.init_group, Task():
             count = ops.Const(0, "count")
         with Task():
-            ops.Add([count, ops.Const(1)], [count])
+            ops.Add([count, ops.Const(step)], [count])
         jobs.epoch_limiter(job, epochs)
     return job
 
@@ -191,6 +189,45 @@ def test_a_fresh_start_warns_of_an_earlier_run_and_prunes_only_its_own(tmp_path)
     assert files_in(tmp_path) == "local.2 local.5"
 
 
+def test_what_cannot_be_removed_does_not_hold_up_pruning(tmp_path, caplog):
+    (tmp_path / "a.0").mkdir()
+    train(summing_job(), tmp_path, keep_last=1)
+    assert files_in(tmp_path) == "a.0 a.4 b.4"
+    assert "could not remove" in caplog.text and "Is a directory" in caplog.text
+
+
+class LosesAWorker(MultiNodeCheckpointManager):
+    """Once, just before epoch 2 is saved."""
+
+    is_lost = False
+
+    def on_loss(self):
+        pass
+
+    def save(self, epoch):
+        if epoch == 2 and not self.is_lost:
+            self.is_lost = True
+            self.on_loss()
+            raise jobs.NodeLostError("lost node 'local'")
+        return super().save(epoch)
+
+
+def test_a_restart_does_not_go_on_from_an_earlier_run(tmp_path):
+    train(counting_job(3, step=100), tmp_path)
+    session = LocalSession()
+    with pytest.warns(CheckpointWarning, match="starting afresh"):
+        JobRunner(counting_job(3), LosesAWorker(tmp_path), max_restarts=1).train(session)
+    assert session.fetch("count") == 3
+
+
+def test_a_restart_that_cannot_see_its_files_says_so(tmp_path):
+    session, manager = LocalSession(), LosesAWorker(tmp_path)
+    manager.on_loss = lambda: [path.unlink() for path in tmp_path.iterdir()]
+    with pytest.warns(CheckpointWarning, match="epoch 1 was saved, but no node can see it"):
+        JobRunner(counting_job(3), manager, max_restarts=1).train(session)
+    assert session.fetch("count") == 3
+
+
 def test_a_failed_save_is_logged_and_training_goes_on(tmp_path, caplog):
     last, session = train(counting_job(2), tmp_path / "absent", keep_last=1)
     assert (last, session.fetch("count")) == (2, 2)
@@ -245,7 +282,12 @@ def test_a_stop_condition_that_nothing_writes_is_named():
 
 @pytest.mark.parametrize(
     "options",
-    [{"resume_from_epoch": "last"}, {"resume_from_epoch": -1}, {"keep_last": 0}],
+    [
+        {"resume_from_epoch": "last"},
+        {"resume_from_epoch": -1},
+        {"keep_last": 0},
+        {"max_restarts": -1},
+    ],
 )
 def test_bad_options(options, tmp_path):
     with pytest.raises(ValueError, match=next(iter(options))):
@@ -254,23 +296,39 @@ def test_bad_options(options, tmp_path):
         JobRunner(jobs.Job(), resume_from_epoch="latest")
 
 
-def test_nothing_piles_up_from_epoch_to_epoch(tmp_path):
-    session, sizes, epochs = LocalSession(), {}, itertools.count(1)
+def test_arguments_of_the_wrong_kind_are_named(tmp_path):
+    with pytest.raises(TypeError, match="expected a checkpoint manager"):
+        JobRunner(counting_job(1), tmp_path)
+    with pytest.raises(TypeError, match=r"expected a session.*got Workspace"):
+        JobRunner(counting_job(1)).train(lazyops.Workspace())
+    with pytest.raises(TypeError, match="integer"):
+        counting_job(2.5)
+
+
+# In a process of its own: tracemalloc would also count whatever other tests have left running.
+MEASURED_JOB = """
+    import gc, itertools, sys, tracemalloc
+    from lazyops import jobs
+
+    session, epochs = jobs.LocalSession(), itertools.count(1)
 
     def measure(inputs, outputs):
-        if (epoch := next(epochs)) in (50, 150):
+        if next(epochs) in (50, 150):
             gc.collect()
-            sizes[epoch] = len(session.workspace), tracemalloc.get_traced_memory()[0]
+            print(len(session.workspace), tracemalloc.get_traced_memory()[0])
 
-    job = counting_job(150)
-    with job, Task():
-        ops.Python(measure)([], [])
+    with jobs.Job() as job:
+        with jobs.Task():
+            jobs.ops.Python(measure)([], [])
+        jobs.epoch_limiter(job, 150)
     tracemalloc.start()
-    try:
-        JobRunner(job, MultiNodeCheckpointManager(tmp_path), keep_last=2).train(session)
-    finally:
-        tracemalloc.stop()
-    assert sizes[150][0] == sizes[50][0] and sizes[150][1] - sizes[50][1] < 10_000
+    jobs.JobRunner(job, jobs.MultiNodeCheckpointManager(sys.argv[1]), keep_last=2).train(session)
+"""
+
+
+def test_nothing_piles_up_from_epoch_to_epoch(tmp_path):
+    blobs, size, later_blobs, later_size = map(int, run_python(MEASURED_JOB, tmp_path).split())
+    assert later_blobs == blobs and later_size - size < 10_000
 
 
 SHORT_JOB = """

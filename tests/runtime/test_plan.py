@@ -121,6 +121,8 @@ branches.append(calling(lambda: (print("running", flush=True), time.sleep(1000))
 try:
     workspace.run(Step(branches, concurrent_substeps=True))
 except KeyboardInterrupt:
+    while threading.active_count() > 2:
+        time.sleep(0.01)
     print("interrupted", threading.active_count())
 """
 
