@@ -314,6 +314,7 @@ MEASURED_JOB = """
 
     def measure(inputs, outputs):
         if next(epochs) in (50, 150):
+            sys._clear_type_cache()  # It keeps the last few thousand names that were looked up.
             gc.collect()
             print(len(session.workspace), tracemalloc.get_traced_memory()[0])
 
