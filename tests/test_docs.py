@@ -24,7 +24,7 @@ def acme(tmp_path_factory):
     return folder / "libacme.so"
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, acme, tmp_path):
     shutil.copy(acme, tmp_path)
     shutil.copytree(DIGITS, tmp_path / "digits")
