@@ -78,7 +78,7 @@ class Registry:
         path = _absolute(path)
         names = None if provides is None else _checked_names(provides)
         builds = tuple(map(_absolute, _listed(fallbacks))) if fallbacks else ()
-        needed = tuple(map(self._requirement, _listed(requires))) if requires else ()
+        needed = self._requirements(path, _listed(requires)) if requires else ()
         library = self._add(path, kind, names, needed, builds, isolate)
         return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
@@ -172,12 +172,18 @@ class Registry:
 
         return as_trigger(run)
 
-    def _requirement(self, required: Path | Library) -> Library:
-        if isinstance(required, Library):
-            if required._registry is not self:
-                raise ValueError(f"{required.path} is required, but belongs to another registry")
-            return required
-        return self._add(_absolute(required), None, frozenset())
+    def _requirements(self, path: str, requires: list[Path | Library]) -> tuple[Library, ...]:
+        """Adds none of them unless all are valid."""
+        checked = [each if isinstance(each, Library) else _absolute(each) for each in requires]
+        for each in checked:
+            if each == path:
+                raise ValueError(f"{path} would require itself")
+            if isinstance(each, Library) and each._registry is not self:
+                raise ValueError(f"{each.path} is required, but belongs to another registry")
+        return tuple(
+            self._add(each, None, frozenset()) if isinstance(each, str) else each
+            for each in checked
+        )
 
     def _add(
         self,

@@ -78,6 +78,12 @@ class Catalog:
             self._catch_up()
             return namespace in self._namespaces or f"{namespace}::*" in self._unread
 
+    def namespaces(self) -> set[str]:
+        with mutex:
+            self._catch_up()
+            promised = (pattern for pattern in self._unread if pattern and pattern[-1] == "*")
+            return {*self._namespaces, *(pattern.removesuffix("::*") for pattern in promised)}
+
     def _catch_up(self) -> None:
         """Index the libraries that have changed. After Ctrl-C in here, it all happens again."""
         for library in tuple(self._changed):

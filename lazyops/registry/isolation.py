@@ -115,7 +115,8 @@ def _run_child(job: dict[str, Any], timeout: float) -> _Outcome:
         stack.callback(os.close, reports)
         try:
             child = subprocess.Popen(
-                [sys.executable or "", "-P", "-c", _CHILD, str(reports_end), *map(str, sys.path)],
+                # With -u, C's stdout holds nothing back that a crash would lose.
+                [sys.executable or "", "-Puc", _CHILD, str(reports_end), *map(str, sys.path)],
                 stdin=job_file,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -32,7 +32,7 @@ def explain_miss(
         if library._may_provide(name)
     ]
     causes += _mistaken_requests(trigger, name)
-    if not any(name in library.ops for library in suspects):
+    if not any(name in library.ops or library._provides for library in suspects):
         causes += _nearest_names(trigger, name)
     what = "operator or namespace" if may_be_namespace and name[:1].islower() else "operator"
     lines = [f"no {what} {name!r}" + (f": {causes[0]}" if causes else ""), *causes[1:]]
@@ -60,7 +60,9 @@ def _mistaken_requests(trigger: Trigger, name: str) -> list[str]:
             mistakes.append(f"{library.path} serves ONNX models alone: see onnx_session_options")
             continue
         is_declared = any(key[0] == name for key in library._build.loadable.declarations or ())
-        if is_declared and not library._may_provide(name):
+        if is_declared and library._provides == frozenset():
+            mistakes.append(f"{library.path} has it, but is only required: register it too")
+        elif is_declared and not library._may_provide(name):
             mistakes.append(f"{library.path} has it, but its `provides` leaves it out")
         elif not is_declared and name in (library._provides or ()):
             mistakes.append(f"{library.path} was registered as providing it, but does not")
@@ -73,8 +75,13 @@ def _nearest_names(trigger: Trigger, name: str) -> list[str]:
     def bare(name: str) -> str:
         return name.rpartition("::")[2].lower()
 
-    names = {other.lower(): other for other in trigger.list_ops() if other != name}
+    known = trigger.list_ops(keep_unopened=True)
+    names = {other.lower(): other for other in known if other != name}
     nearest = [other for other in names.values() if bare(other) == bare(name)]
     nearest += [names[other] for other in get_close_matches(name.lower(), names, cutoff=0.7)]
     quoted = [repr(other) for other in dict.fromkeys(nearest)]
-    return [f"did you mean {' or '.join(quoted[:3])}?"] if quoted else []
+    if quoted:
+        return [f"did you mean {' or '.join(quoted[:3])}?"]
+    namespace, namespaces = name.partition("::")[0], trigger.catalog.namespaces()
+    alike = () if namespace in namespaces else get_close_matches(namespace, namespaces, 1, 0.7)
+    return [f"did you mean the namespace {other!r}?" for other in alike]

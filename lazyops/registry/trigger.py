@@ -99,7 +99,7 @@ class Trigger(Loader):
         elif self.registry.handler:
             return
         if library.error:
-            raise library.error
+            raise library.error.with_traceback(None)
 
     def load_namespace(self, namespace: str, kind: str | None) -> None:
         """Load every library of a kind that promises or offers a name in the namespace."""
@@ -107,12 +107,15 @@ class Trigger(Loader):
             if library.state == "pending" and self.kind_of(library) == kind:
                 self.load(library, f"{namespace}::*")
 
-    def list_ops(self) -> list[str]:
+    def list_ops(self, *, keep_unopened: bool = False) -> list[str]:
+        """With `keep_unopened`, an explicit request's "namespace::*" is not looked into."""
         self.discover_all()
         names = set(self.registry._declared.ops if self.registry._declared else ())
         for library in self.registry.libraries():
             provides = library._provides
             needs_reading = provides is None or any(name.endswith("*") for name in provides)
+            if keep_unopened and provides is not None and library._rank[0] == EXPLICIT:
+                needs_reading = False
             if library.state != "failed":
                 names.update(self._names_of(library) if needs_reading else library.ops)
         return sorted(names)

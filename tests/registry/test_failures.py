@@ -188,3 +188,44 @@ def test_loading_does_not_import_logging(tmp_path):
         assert had_logging or "logging" not in sys.modules
     """
     run_python(script, write_plugin(tmp_path / "liba.so", "A"))
+
+
+def test_a_miss_leaves_a_request_for_another_namespace_unopened(tmp_path):
+    script = """
+        import sys, lazyops
+        lazyops.register(sys.argv[1], provides=["acme::*"])
+        opened = []
+        sys.addaudithook(lambda event, arguments: event == "open" and opened.append(arguments[0]))
+        for name in ("acm", "acm::Stretch"):
+            try:
+                getattr(lazyops.ops, name)
+            except lazyops.UnknownOpError as error:
+                print(error)
+        assert sys.argv[1] not in opened
+    """
+    messages = run_python(script, write_plugin(tmp_path / "liba.so", "acme::Stretch"))
+    assert messages.count("did you mean the namespace 'acme'?") == 2
+
+
+def test_no_other_name_is_suggested_when_the_library_of_the_namespace_failed(tmp_path, registry):
+    registry.register(write_truncated(tmp_path / "liba.so"), provides=["acme::*"])
+    with pytest.raises(UnknownOpError, match="truncated") as caught:
+        registry.lookup("acme::Relu")
+    assert "did you mean" not in str(caught.value)
+
+
+def test_an_operator_of_a_mere_requirement_says_to_register_it(tmp_path, registry):
+    required = write_plugin(tmp_path / "libb.so", "B")
+    registry.register(write_plugin(tmp_path / "liba.so", "A"), requires=[required]).load()
+    with pytest.raises(UnknownOpError, match=r"libb\.so has it, but is only required"):
+        registry.lookup("B")
+
+
+def test_raising_a_kept_error_again_does_not_lengthen_its_traceback(tmp_path, registry):
+    library = registry.register(tmp_path / "libabsent.so")
+    lengths = set()
+    for _ in range(3):
+        with pytest.raises(LoadError) as caught:
+            library.load()
+        lengths.add(len(caught.traceback))
+    assert len(lengths) == 1

@@ -147,3 +147,11 @@ def test_a_trial_tells_the_operators_of_a_module_without_importing_it(tmp_path):
     name = write_module(tmp_path, python_op("acme::A"))
     assert try_in_child(name, "python")["acme::A", ""].signature.startswith("acme::A()")
     assert name not in sys.modules
+
+
+def test_last_words_include_what_printf_had_not_flushed(tmp_path, registry, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    body = 'printf("no licence file"); abort()'
+    path = write_plugin(tmp_path / "liba.so", "A", extra=constructor(body))
+    with pytest.raises(lazyops.LoadError, match=r"SIGABRT.*last words: no licence file"):
+        registry.register(path, isolate=True).load()

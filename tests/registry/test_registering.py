@@ -136,3 +136,10 @@ def test_the_environment_adds_paths_and_can_load_them_at_once(tmp_path):
 def test_every_export_exists():
     assert all(hasattr(lazyops, name) for name in lazyops.__all__)
     assert os.path.isfile(os.path.join(lazyops.get_include(), "lazyops.h"))
+
+
+@pytest.mark.parametrize("requires", [["libb.so", 5], ["libb.so", "liba.so"]])
+def test_a_refused_request_leaves_no_requirement_behind(registry, requires):
+    with pytest.raises((TypeError, ValueError)):
+        registry.register("liba.so", requires=requires)
+    assert registry.libraries() == []
