@@ -51,6 +51,11 @@ class BlobReference(str):
 
         return add_with_this_input
 
+    def __dir__(self) -> list[str]:
+        """Also the operators that its net lists. Whether that loads them is up to the net."""
+        operators = (name for name in dir(self.net) if name[:1].isupper())
+        return sorted({*super().__dir__(), *(set(operators) - set(dir(type(self.net))))})
+
     # Caffe2's programs call these on the results of every layer, so a subclass will not do.
 
     def Net(self) -> _Net | None:

@@ -122,3 +122,11 @@ def test_a_count_of_outputs_may_be_a_numpy_integer_but_not_negative():
 def test_what_is_no_attribute(value):
     with pytest.raises(ValueError, match=f"attribute 'a' .* got {type(value).__name__}"):
         Net().Relu("x", a=value)
+
+
+def test_a_blob_lists_the_operators_that_its_net_lists():
+    from lazyops.caffe2 import core
+
+    listed = dir(core.Net("listing").Relu("x"))
+    assert {"Add", "GetNameScope"} <= set(listed) and "Proto" not in listed
+    assert "Add" not in dir(Net().Relu("x"))
