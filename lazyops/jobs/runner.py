@@ -18,10 +18,9 @@ from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostErro
 from lazyops.jobs.history import History, logger
 from lazyops.jobs.job import Job
 from lazyops.jobs.progress import epoch_bar
-from lazyops.jobs.queues import queues_made_by
+from lazyops.jobs.saved_blobs import first_lacking, transient_blobs
 from lazyops.jobs.session import Session
 from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
-from lazyops.runtime.plan import blobs_written_here, nets_in
 
 
 class JobRunner:
@@ -193,17 +192,8 @@ class _Attempt:
             )
         manager._use_nodes(nodes)
         for node, files in manager._node_managers:
-            files._excluded = self._transient_blobs(node)
+            files._excluded = transient_blobs(self._job, self._place_of(node))
         return nodes
-
-    def _transient_blobs(self, node: str) -> set[str]:
-        """Those that every start makes again, and the queues that a GLOBAL group leaves behind."""
-        job = self._job
-        blobs = self._made_by(job.setup_group, node) - self._made_by(job.init_group, node)
-        for group in job.init_group, job.epoch_group:
-            queues = queues_made_by(group._step_for(self._place_of(node)))
-            blobs.update(queue._blob for queue in queues)
-        return blobs
 
     def _choose_epoch(self, history: History) -> tuple[int | None, bool]:
         if self._resume == "latest":
@@ -218,27 +208,17 @@ class _Attempt:
             )
         return self._resume, False
 
-    def _made_by(self, group: TaskGroup, node: str) -> set[str]:
-        return set(blobs_written_here(group._step_for(self._place_of(node))))
-
     def _place_of(self, node: str) -> str | None:
         return node if self._session._separates_nodes else None
 
     def _check_fit(self, node: str, files: CheckpointManager, epoch: int) -> None:
-        """Refuse a checkpoint that lacks a blob which an epoch expects from `init_group`."""
-        job = self._job
-        lacking = self._made_by(job.init_group, node) - self._made_by(job.setup_group, node)
-        lacking -= {*files.blob_list(), *files._excluded}
-        for net in nets_in(job.epoch_group._step_for(self._place_of(node))) if lacking else ():
-            for op_def in net.Proto().op:
-                if needed := lacking.intersection(op_def.input):
-                    raise CheckpointError(
-                        f"{files._path(epoch)} lacks the blob {min(needed)!r}, which this job "
-                        "needs. A blob that is not given a name takes that of its net, which "
-                        "depends on the nets that the process has built before: name the blob, or "
-                        "build the job as the first in its process"
-                    )
-                lacking.difference_update(op_def.output)
+        if blob := first_lacking(self._job, self._place_of(node), files.blob_list()):
+            raise CheckpointError(
+                f"{files._path(epoch)} lacks the blob {blob!r}, which this job needs. A blob that "
+                "is not given a name takes that of its net, which depends on the nets that the "
+                "process has built before: name the blob, or build the job as the first in its "
+                "process"
+            )
 
     def _save(self, epoch: int, finished: bool) -> None:
         runner = self._runner

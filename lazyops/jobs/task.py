@@ -106,8 +106,6 @@ class Task(Managed):
     in a child workspace of its own.
     """
 
-    TASK_SETUP = setups.TASK_SETUP
-    TASK_INSTANCE_SETUP = setups.INSTANCE_SETUP
     _dialect = NATIVE
 
     def __init__(

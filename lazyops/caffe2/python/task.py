@@ -7,7 +7,7 @@ from typing import Any
 from lazyops import jobs
 from lazyops.caffe2.python._plans import ExecutionStep
 from lazyops.caffe2.python.net_builder import NetBuilder
-from lazyops.jobs import Cluster, Node, TaskGroup, WorkspaceType, final_output
+from lazyops.jobs import Cluster, Node, TaskGroup, WorkspaceType, final_output, setups
 from lazyops.jobs.outputs import TaskOutput
 from lazyops.jobs.setups import SetupNets
 
@@ -24,6 +24,8 @@ __all__ = [
 
 
 class Task(jobs.Task):
+    TASK_SETUP = setups.TASK_SETUP
+    TASK_INSTANCE_SETUP = setups.INSTANCE_SETUP
     _dialect = NetBuilder._dialect
     current: Any = jobs.Task.current
 
