@@ -93,6 +93,9 @@ class Library:
 
     def retry(self) -> Library:
         """Forget its failure, and those of the libraries that it requires, and `load` it."""
+        from importlib import invalidate_caches
+
+        invalidate_caches()  # A missing module or framework may have been installed since.
         with mutex:
             self._forget_failures()
         return self.load()

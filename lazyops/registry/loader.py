@@ -212,6 +212,7 @@ class Loader:
         error: LoadError,
     ) -> None:
         """Go on to the next fallback or, without one, fail."""
+        _release_frames(error)
         if len(earlier) == len(library._fallbacks):
             self._fail(library, build, _failure_of_all(library, [*earlier, error]))
             return
@@ -247,10 +248,16 @@ class Loader:
                 raise error
             except LoadError:
                 handler(error)
+            _release_frames(error)
 
 
 def _isolation_of(library: Library) -> bool | float:
     return library._isolate or (library._rank[0] != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
+
+
+def _release_frames(error: LoadError) -> None:
+    """The error is kept for long, and its traceback would keep the locals of every caller."""
+    error.__traceback__ = error.__context__ = None
 
 
 def _failure_of_all(library: Library, errors: list[LoadError]) -> LoadError:

@@ -1,9 +1,11 @@
 """Each failure is reported once, and a missing operator says why."""
 
+import gc
 import logging
 import pickle
 import threading
 import warnings
+import weakref
 
 import pytest
 
@@ -229,3 +231,30 @@ def test_raising_a_kept_error_again_does_not_lengthen_its_traceback(tmp_path, re
             library.load()
         lengths.add(len(caught.traceback))
     assert len(lengths) == 1
+
+
+@pytest.mark.parametrize("handler", [None, lambda error: None])
+def test_a_kept_error_does_not_keep_the_locals_of_the_caller(tmp_path, registry, handler):
+    registry.register(tmp_path / "libabsent.so", fallbacks=[tmp_path / "libabsent_too.so"])
+    registry.register(write_unloadable(tmp_path / "liba.so", "A"))
+    registry.set_error_handler(handler)
+
+    def call():
+        model = set()
+        assert not registry.has_op("A")
+        return weakref.ref(model)
+
+    with warnings.catch_warnings(action="ignore", category=LoadWarning):
+        reference = call()
+    gc.collect()
+    assert reference() is None
+
+
+def test_retry_finds_a_module_in_a_folder_that_was_absent(tmp_path, registry, errors, monkeypatch):
+    (tmp_path / "staged").mkdir()
+    name = write_module(tmp_path / "staged", python_op("late::A"))
+    monkeypatch.syspath_prepend(tmp_path / "later")
+    library = registry.register_module(name).load()
+    assert library.error.reason == "not_found"
+    (tmp_path / "staged").rename(tmp_path / "later")
+    assert library.retry().state == "loaded"
