@@ -6,10 +6,22 @@ import pytest
 
 from support import ROOT
 
-LAYERS = (
-    "errors _native binary kinds registry formats graph runtime train jobs distributed testing "
-    "caffe2 cli"
-).split()
+LAYERS = [
+    "errors",
+    "_native",
+    "binary",
+    "kinds",
+    "registry",
+    "formats",
+    "graph",
+    "runtime",
+    "train",
+    "jobs",
+    "distributed",
+    "testing",
+    "caffe2",
+    "cli",
+]
 PACKAGE = ROOT / "lazyops"
 
 
