@@ -106,8 +106,10 @@ void import_numpy() {
 }
 
 void View::open(PyObject* object, PyObject* const* neighbours, size_t count) {
-  if (borrow_array(value, object)) [[likely]]
-    return;
+  if (!borrow_array(value, object)) convert(object, neighbours, count);
+}
+
+[[gnu::noinline]] void View::convert(PyObject* object, PyObject* const* neighbours, size_t count) {
   if (Py_IS_TYPE(object, resource_type)) return value.hold(ResourceBox::of(object));
   owner = normalise(object, neighbours, count);
   if (borrow_array(value, owner.get())) return;

@@ -20,6 +20,9 @@ struct View {
 
   Value value;
   Ref owner;
+
+ private:
+  void convert(PyObject* object, PyObject* const* neighbours, size_t count);
 };
 
 // An array of the value's layout, for the caller to fill. The value must be plain.

@@ -41,7 +41,8 @@ class EagerCall final : public Call {
  public:
   explicit EagerCall(Result* results) : results_(results) {}
 
-  Value* output(int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) override {
+  [[gnu::flatten]] Value* output(int32_t index, LzDType dtype, int32_t ndim,
+                                 const int64_t* shape) override {
     Result& result = results_[index];
     result.own.reset(dtype, ndim, shape);
     return result.made = &result.own;
@@ -57,8 +58,8 @@ class EagerCall final : public Call {
 };
 
 // Sets the attributes, and returns the number of outputs.
-int64_t read_keywords(const Operator& op, PyObject* names, PyObject* const* values,
-                      Attributes& attributes) {
+[[gnu::noinline]] int64_t read_keywords(const Operator& op, PyObject* names,
+                                        PyObject* const* values, Attributes& attributes) {
   int64_t num_outputs = op.outputs.min;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(names); i++) {
     const std::string_view name = to_utf8(PyTuple_GET_ITEM(names, i));
@@ -94,8 +95,9 @@ Ref results_to_python(const Operator& op, Result* results, int32_t count) {
 
 }  // namespace
 
-Ref call_eagerly(const Operator& op, PyObject* const* arguments, size_t count,
-                 PyObject* keywords) try {
+// A small call is mostly calls of small functions, so they are all inlined here.
+[[gnu::flatten]] Ref call_eagerly(const Operator& op, PyObject* const* arguments, size_t count,
+                                  PyObject* keywords) try {
   need_numpy();
   Attributes attributes(op.attribute_specs);
   const int64_t num_outputs =
