@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lazyops.registry import default_registry
 
 if TYPE_CHECKING:
@@ -24,6 +26,13 @@ def timeout_attribute(seconds: float | None) -> dict[str, int]:
         raise ValueError(f"timeout must be a positive number of seconds, got {seconds!r}")
     milliseconds = seconds * 1000
     return {"timeout_ms": math.ceil(milliseconds) if milliseconds < 2**63 else 0}
+
+
+def exactly(value: Any) -> Any:
+    """An input that keeps its digits: an operator would round Python floats to float32."""
+    if isinstance(value, float | list | tuple) and (array := np.asarray(value)).dtype.kind == "f":
+        return array
+    return value
 
 
 class Store:
@@ -44,7 +53,7 @@ class Store:
 
     def set(self, key: str | bytes, value: Any) -> None:
         """Store an array, a number or bytes, replacing any older value."""
-        ops.StoreSet(self.handle, value, blob_name=key)
+        ops.StoreSet(self.handle, exactly(value), blob_name=key)
 
     def get(self, key: str | bytes, *, timeout: float | None = None) -> Any:
         """Wait for a key and return its value: an array, or bytes."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from lazyops.distributed.stores import Store, ops, timeout_attribute
+from lazyops.distributed.stores import Store, exactly, ops, timeout_attribute
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -53,21 +53,22 @@ class World:
 
     def allreduce(self, x: ArrayLike, *more: ArrayLike, average: bool = False) -> Any:
         """The sum, or the mean, over all ranks. Several arrays give a tuple, one for each."""
-        count = 1 + len(more)
-        return ops.Allreduce(self.handle, x, *more, each=True, average=average, num_outputs=count)
+        arrays, count = map(exactly, (x, *more)), 1 + len(more)
+        return ops.Allreduce(self.handle, *arrays, each=True, average=average, num_outputs=count)
 
     def broadcast(self, x: ArrayLike, *more: ArrayLike, root: int = 0) -> Any:
-        """The root's arrays. The other ranks pass arrays of the same sizes and dtypes."""
-        return ops.Broadcast(self.handle, x, *more, each=True, root=root, num_outputs=1 + len(more))
+        """The root's arrays. The other ranks pass arrays of the same shapes and dtypes."""
+        arrays, count = map(exactly, (x, *more)), 1 + len(more)
+        return ops.Broadcast(self.handle, *arrays, each=True, root=root, num_outputs=count)
 
     def allgather(self, x: ArrayLike) -> NDArray[Any]:
         """The x of all ranks, stacked along a new first axis."""
-        flat: NDArray[Any] = ops.Allgather(self.handle, x)
+        flat: NDArray[Any] = ops.Allgather(self.handle, exactly(x))
         return flat.reshape(self.size, *np.shape(x))
 
     def concat(self, x: ArrayLike) -> NDArray[Any]:
         """The x of all ranks, joined along the first axis, whose length may differ between them."""
-        joined: NDArray[Any] = ops.AllConcat(self.handle, x)
+        joined: NDArray[Any] = ops.AllConcat(self.handle, exactly(x))
         return joined
 
     def reduce_scatter(self, x: ArrayLike, counts: Sequence[int] | None = None) -> NDArray[Any]:
@@ -75,7 +76,7 @@ class World:
         if counts is None:
             share, extra = divmod(np.size(x), self.size)
             counts = [share + (rank < extra) for rank in range(self.size)]
-        total: NDArray[Any] = ops.ReduceScatter(self.handle, x, np.asarray(counts))
+        total: NDArray[Any] = ops.ReduceScatter(self.handle, exactly(x), np.asarray(counts))
         return total.reshape(-1)[: counts[self.rank]].copy()
 
     def barrier(self) -> None:

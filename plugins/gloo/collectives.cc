@@ -14,7 +14,13 @@ World& world_of(Call call) { return resource<World>(call, call.input(0)); }
 
 Intent intent_for(Kind kind, Call call, int tensors) {
   Intent intent{.kind = kind};
-  for (int i = 1; i <= tensors; i++) intent.include(call.input(i).dtype(), call.input(i).size());
+  for (int i = 1; i <= tensors; i++) {
+    intent.include(call.input(i).dtype(), call.input(i).size());
+    // An axis of length 1 moves no element, so a scalar goes with an array of one.
+    for (const int64_t length : call.input(i).shape()) {
+      if (length != 1) intent.include(length);
+    }
+  }
   intent.include(call.num_outputs());
   return intent;
 }

@@ -67,7 +67,7 @@ std::string RollCall::hold(const Intent& intent) {
     if (agree(intents_[0], intents_[rank])) continue;
     const std::string first = describe(intents_[0]), other = describe(intents_[rank]);
     return join({"the ranks disagree: rank 0 runs ", first, ", but rank ", rank, " runs ",
-                 first == other ? "it with other sizes, dtypes, counts or attributes" : other});
+                 first == other ? "it with other shapes, dtypes, counts or attributes" : other});
   }
   return {};
 }

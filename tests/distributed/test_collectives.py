@@ -163,6 +163,11 @@ def test_edges_of_the_number_types(store):
         assert world.allreduce(np.int32([2**31 - 1])) == -2
         assert world.allreduce(np.int64([2**60 + rank])) == 2**61 + 1
         assert world.allgather(rank == 1).tolist() == [False, True]
+        # None of these fits float32.
+        assert world.allreduce(2**30 + 0.25).item() == 2**31 + 0.5
+        assert world.broadcast(large, [0.1])[1].tolist() == [0.1]
+        assert world.allgather(0.1).tolist() == world.concat([0.1]).tolist() == [0.1, 0.1]
+        assert world.reduce_scatter([0.1, 0.1]).tolist() == [0.2]
 
     run_ranks(2, main)
 
@@ -191,8 +196,9 @@ def test_bad_input_fails_on_all_ranks_and_leaves_the_world_usable(store):
             "2 runs Allreduce on 4 int8": lambda: world.allreduce(x.astype("i1") if odd else x),
             "2 runs Broadcast from rank 1": lambda: world.broadcast(x, root=int(odd)),
             "2 runs Barrier": lambda: world.barrier() if odd else world.allgather(x),
-            "2 runs it with other sizes": lambda: world.allreduce(x[: 1 + odd], x[1 + odd :]),
-            "other sizes, dtypes, counts": lambda: world.reduce_scatter(x, [1, 1, 1 + odd]),
+            "2 runs it with other shapes": lambda: world.allreduce(x[: 1 + odd], x[1 + odd :]),
+            "other shapes": lambda: world.allreduce(np.ones((3, 2) if odd else (2, 3))),
+            "other shapes, dtypes, counts": lambda: world.reduce_scatter(x, [1, 1, 1 + odd]),
             "counts or attributes": lambda: world.allreduce(x, average=odd),
             "on 2 float32 elements a row": lambda: world.concat(x.reshape(-1, 1 + odd)),
             "must be float16, .* got int8": lambda: world.allreduce(x.astype("i1")),

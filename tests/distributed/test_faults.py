@@ -3,6 +3,7 @@ import pickle
 import signal
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,8 +111,14 @@ def test_ctrl_c_reaches_a_rank_whose_peer_froze_in_mid_collective(store):
         if rank == 1:
             signal_self_soon(signal.SIGSTOP, FORK.RawValue("d"))
             repeat(world.allreduce, LONG)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.6)
+
+        def interrupt_once_frozen():
+            while "(stopped)" not in Path(f"/proc/{frozen}/status").read_text():
+                time.sleep(0.01)
+            signal_self_soon(signal.SIGINT, FORK.RawValue("d"))
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=interrupt_once_frozen).start()
         with pytest.raises(KeyboardInterrupt):
             repeat(world.allreduce, LONG)
         os.kill(frozen, signal.SIGKILL)

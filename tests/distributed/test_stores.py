@@ -36,6 +36,12 @@ def test_an_array_comes_back_unchanged(open_store, value):
     np.testing.assert_array_equal(open_store().get("key"), value, strict=True)
 
 
+def test_a_python_float_keeps_all_its_digits(store):
+    for value in (1766647800.25, [0.1, 2]):
+        store.set("key", value)
+        assert store.get("key").tolist() == value
+
+
 def test_bytes_come_back_unchanged_and_replace_the_old_value(open_store):
     store = open_store()
     for value in (bytes(range(256)), b"", b"123"):
