@@ -14,7 +14,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # Contraction into fused multiply-adds would make results differ by CPU. Nothing reads errno or
 # traps after arithmetic, and keeping either stops loops from vectorising.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-plt)
 if(LAZYOPS_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -5,7 +5,7 @@ Python_add_library(
 # As one unit it compiles in a third of the time, and the hot paths inline across files.
 set_target_properties(engine PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Its loops run over a few axes, which -O3 would only make slower to enter.
-target_compile_options(engine PRIVATE -fno-plt $<$<NOT:$<BOOL:${LAZYOPS_SANITIZE}>>:-O2>)
+target_compile_options(engine PRIVATE $<$<NOT:$<BOOL:${LAZYOPS_SANITIZE}>>:-O2>)
 target_link_libraries(engine PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS engine LIBRARY DESTINATION lazyops/_native)
 

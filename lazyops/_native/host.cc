@@ -60,7 +60,8 @@ const LzAttribute* attribute(LzCall* raw, const char* name) {
   return Call::of(raw).attributes->find(name);
 }
 
-LzTensor* output(LzCall* raw, int32_t index, LzDType dtype, int32_t ndim, const int64_t* shape) {
+[[gnu::flatten]] LzTensor* output(LzCall* raw, int32_t index, LzDType dtype, int32_t ndim,
+                                  const int64_t* shape) {
   return tensor_of(raw, [&](Call& call) {
     call.check_output(index);
     Value* made = call.output(index, dtype, ndim, shape);

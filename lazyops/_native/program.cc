@@ -187,7 +187,7 @@ class Program {
     running_thread_ = 0;
   }
 
-  void run_steps(int64_t iterations, PyObject* poll) {
+  [[gnu::flatten]] void run_steps(int64_t iterations, PyObject* poll) {
     NetCall call(*blobs_, buffers_);
     call.poll = poll;
     if (iterations >= kManySteps || iterations * std::ssize(steps_) >= kManySteps) {

@@ -119,8 +119,10 @@ void Value::borrow(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape
   make_room_for_dims(new_ndim);
   dtype = new_dtype;
   ndim = new_ndim;
-  for (int32_t axis = 0; axis < ndim; axis++) size *= shape[axis] = new_shape[axis];
-  if (size) data = memory;
+  int64_t elements = 1;
+  for (int32_t axis = 0; axis < new_ndim; axis++) elements *= shape[axis] = new_shape[axis];
+  size = elements;
+  if (elements) data = memory;
 }
 
 void Value::resize_rows(int64_t rows) {

@@ -379,7 +379,7 @@ typedef struct LzOperator {
 /* ---- Conveniences, compiled into the plugin -------------------------------------------------- */
 
 static inline int lz_same_dtype(LzDType a, LzDType b) {
-  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+  return __builtin_memcmp(&a, &b, sizeof a) == 0;
 }
 
 /* NumPy's name for a dtype, for messages. */
