@@ -159,12 +159,16 @@ std::unique_ptr<gloo::transport::Buffer> Link::createRecvBuffer(int slot, void* 
 // and block. So look at the message first.
 void Link::receive_one() {
   Preamble next;
-  ssize_t count;
-  do {
+  const auto peek = [&](int how) {
+    return ::recv(descriptor(), &next, sizeof next, MSG_PEEK | how);
+  };
+  // The rank that the others wait for finds its messages there, and is spared a system call.
+  ssize_t count = peek(MSG_DONTWAIT);
+  while (count != sizeof next) {
     waiter_.wait_for(*this, POLLIN);
-    count = ::recv(descriptor(), &next, sizeof next, MSG_PEEK | MSG_WAITALL);
-  } while (count < 0 && errno == EINTR);
-  if (count != sizeof next) report_lost();
+    count = peek(MSG_WAITALL);
+    if (count != sizeof next && (count >= 0 || errno != EINTR)) report_lost();
+  }
   for (Buffer* inbox : inboxes_) {
     if (inbox->has_slot(next.slot)) return inbox->read_message();
   }

@@ -106,6 +106,16 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
+pid_t this_process() {
+  static pid_t process;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    process = getpid();
+    pthread_atfork(nullptr, nullptr, [] { process = getpid(); });
+  });
+  return process;
+}
+
 int64_t send_window() {
   const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   LZ_REQUIRE(probe >= 0, "cannot open a socket: ", strerror(errno));

@@ -19,6 +19,9 @@ std::string network_identity();
 
 int usable_cores();
 
+// getpid() without its system call, which is a few percent of a small collective.
+pid_t this_process();
+
 // The most bytes that a socket here takes without blocking while its peer does not read.
 int64_t send_window();
 

@@ -1,7 +1,5 @@
 #include "gloo/world.h"
 
-#include <unistd.h>
-
 #include "gloo/rendezvous.h"
 
 namespace lz::collective {
@@ -9,16 +7,16 @@ namespace lz::collective {
 World::World(std::shared_ptr<Mesh> mesh)
     : rank_(mesh->rank),
       size_(mesh->size),
-      owner_(getpid()),
+      owner_(this_process()),
       connections_(new Connections{mesh, RollCall(mesh), Algorithms(mesh)}) {}
 
 World::~World() {
   // A forked child has neither the sockets nor Gloo's thread, which closing would wait for.
-  if (owner_ != getpid()) static_cast<void>(connections_.release());
+  if (owner_ != this_process()) static_cast<void>(connections_.release());
 }
 
 void World::destroy() {
-  if (owner_ != getpid()) return;
+  if (owner_ != this_process()) return;
   const std::lock_guard lock(mutex_);
   if (closed_because_.empty()) closed_because_ = "it was destroyed";
   if (busy_) {
@@ -29,7 +27,7 @@ void World::destroy() {
 }
 
 World::Turn::Turn(Call call, World& world) : world_(world) {
-  LZ_REQUIRE(world.owner_ == getpid(), "this world belongs to process ", world.owner_,
+  LZ_REQUIRE(world.owner_ == this_process(), "this world belongs to process ", world.owner_,
              ": a forked child must create its own");
   const std::lock_guard lock(world.mutex_);
   if (!world.closed_because_.empty()) {
