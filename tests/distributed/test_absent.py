@@ -19,7 +19,7 @@ add_subdirectory(${PLUGINS}/store store)
 
 LOOK_UP = """
     import sys
-    import lazyops
+    import lazyops.binary, lazyops.kinds  # The new __path__ would hide them.
     from lazyops.distributed import FileStore, World
     lazyops.__path__ = [sys.argv[1]]
     for name in sys.argv[2:]:
