@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,3 +33,11 @@ def probe_registry(probe_library):
     registry = lazyops.Registry()
     registry.register(probe_library)
     return registry
+
+
+@pytest.fixture
+def interruptible():
+    """Makes SIGINT raise KeyboardInterrupt. A background job starts with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

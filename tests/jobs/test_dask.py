@@ -240,6 +240,7 @@ def test_a_failure_stops_the_other_nodes(client, registry):
         assert caught.value.__notes__ == [f"on worker {session.placement['acts']}, node 'acts'"]
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_the_nodes(client, registry, tmp_path):
     driver = os.getpid()
     group = waiting_and(lambda: ops.Python(lambda *_: os.kill(driver, signal.SIGINT))([], []))
@@ -247,15 +248,11 @@ def test_ctrl_c_stops_the_nodes(client, registry, tmp_path):
     def count_threads():
         return sum(thread.name == "lazyops-call" for thread in threading.enumerate())
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with DaskSession(client, registry=registry) as session:
-            with pytest.raises(KeyboardInterrupt):
-                session.run(group)
-            while any(client.run(count_threads).values()):
-                time.sleep(0.05)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with DaskSession(client, registry=registry) as session:
+        with pytest.raises(KeyboardInterrupt):
+            session.run(group)
+        while any(client.run(count_threads).values()):
+            time.sleep(0.05)
 
 
 def test_one_workspace_manager_is_refused_for_two_nodes(client, registry, tmp_path):

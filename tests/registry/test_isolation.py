@@ -1,5 +1,4 @@
 import os
-import signal
 import sys
 import time
 
@@ -54,17 +53,14 @@ def test_a_hang_that_floods_its_output_is_killed_at_the_given_limit(tmp_path, re
         os.kill(int(caught.value.detail.split("pid ")[2]), 0)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_ends_the_trial_and_leaves_the_library_pending(tmp_path, registry, errors):
     body = "kill(getppid(), SIGINT); for (;;) pause()"
     library = registry.register(
         write_plugin(tmp_path / "liba.so", "A", extra=constructor(body)), isolate=600
     )
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            registry.lookup("A")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        registry.lookup("A")
     assert (library.state, errors) == ("pending", [])
 
 

@@ -226,15 +226,12 @@ def test_a_lookup_while_another_thread_holds_an_import_lock(
     assert (importer.result(PATIENCE), loader.result(PATIENCE)) == (1, 2)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_in_a_constructor_leaves_the_library_loaded(tmp_path, registry, errors, starts):
     extra = constructor(f"{COUNT_START}; raise(SIGINT)")
     library = registry.register(write_plugin(tmp_path / "liba.so", "A", value=1, extra=extra))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            registry.lookup("A")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        registry.lookup("A")
     assert (library.state, is_mapped(library.path)) == ("loaded", True)
     assert (registry.ops.A(), starts(), errors) == (1, 1, [])
 
