@@ -1,3 +1,8 @@
+import os
+import sys
+import threading
+from types import SimpleNamespace
+
 import pytest
 
 import lazyops
@@ -33,3 +38,12 @@ def errors(registry):
     received = []
     registry.set_error_handler(received.append)
     return received
+
+
+@pytest.fixture
+def shared(registry, monkeypatch):
+    """What a test shares with its modules, which import it as `shared`."""
+    events = {name: threading.Event() for name in ("entered", "go")}
+    module = SimpleNamespace(registry=registry, runs=[], parent=os.getpid(), **events)
+    monkeypatch.setitem(sys.modules, "shared", module)
+    return module

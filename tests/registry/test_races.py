@@ -6,10 +6,7 @@ import os
 import shutil
 import signal
 import sys
-import threading
 import time
-from concurrent.futures import Future
-from types import SimpleNamespace
 
 import pytest
 
@@ -24,42 +21,13 @@ from support.libraries import (
     write_plugin,
     write_unloadable,
 )
+from support.threads import PATIENCE, all_at_once, in_thread, wait_until
 
-PATIENCE = 20
 # Its operator answers 7 only once its constructor has finished.
 SLOW = constructor(f"{COUNT_START}; usleep(30000); value[0] = '7'")
 
 repeated = pytest.mark.parametrize("_round", range(int(os.environ.get("LAZYOPS_RACE_ROUNDS", 2))))
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
-
-
-@pytest.fixture
-def shared(registry, monkeypatch):
-    """What a test shares with its modules, which import it as `shared`."""
-    events = {name: threading.Event() for name in ("entered", "go")}
-    module = SimpleNamespace(registry=registry, runs=[], parent=os.getpid(), **events)
-    monkeypatch.setitem(sys.modules, "shared", module)
-    return module
-
-
-def in_thread(work):
-    """Unlike an executor's, this thread cannot keep a test run that has deadlocked from ending."""
-    future = Future()
-
-    def run():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-def all_at_once(works):
-    barrier = threading.Barrier(len(works))
-    futures = [in_thread(lambda work=work: (barrier.wait(), work())[1]) for work in works]
-    return [future.result(PATIENCE) for future in futures]
 
 
 def holds_in_a_fork(check):
@@ -71,13 +39,6 @@ def holds_in_a_fork(check):
         finally:
             os._exit(2)
     return os.waitpid(child, 0)[1] == 0
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @repeated
