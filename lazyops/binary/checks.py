@@ -6,8 +6,9 @@ to it, and explained afterwards by `diagnosis`.
 
 from __future__ import annotations
 
-from lazyops.binary.dependencies import Dependencies, Linked
+from lazyops.binary.dependencies import Dependencies
 from lazyops.binary.elf import HOST_MACHINE, PF_X, PT_GNU_STACK, X86_64, ElfFile, Identity
+from lazyops.binary.elf.linked import Linked
 from lazyops.binary.manifest import Entry, read_entries
 from lazyops.errors import LoadError, excerpt
 
@@ -51,7 +52,7 @@ def _check_cpu(path: str, entries: Iterable[Entry]) -> None:
     wanted = {feature for entry in entries for feature in entry.cpu_features}
     if not wanted:
         return
-    from lazyops.binary.cpu import CPU_HINT, missing_features
+    from lazyops.machine.cpu import CPU_HINT, missing_features
 
     if missing := missing_features(wanted):
         message = f"it is built for a CPU with {excerpt(', '.join(missing))}, which this one lacks"
@@ -80,8 +81,8 @@ def _check_version_providers(linked: Linked, dependencies: Dependencies) -> None
 
 
 def _binds_to(linked: Linked, provider: Linked) -> bool:
+    from lazyops.binary.elf.symbols import read_symbols
     from lazyops.binary.search import glibc_version
-    from lazyops.binary.symbols import read_symbols
 
     if not provider.is_sure or not () < glibc_version() <= _LAST_GLIBC_TO_INSIST_ON_VERSIONS:
         return False

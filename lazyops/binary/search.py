@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from struct import Struct
 
-from lazyops.binary.cpu import supported_levels
-from lazyops.binary.dynamic import Dynamic
 from lazyops.binary.elf import ET_DYN, ElfFile
+from lazyops.binary.elf.dynamic import Dynamic
 from lazyops.errors import LoadError
+from lazyops.machine.cpu import supported_levels
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from lazyops.binary.dependencies import Linked
+    from lazyops.binary.elf.linked import Linked
 
 CACHE_PATH = "/etc/ld.so.cache"
 MAX_CACHE_BYTES = 64 << 20

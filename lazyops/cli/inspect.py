@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 import lazyops
-from lazyops.binary.dependencies import Dependencies, read_linked
+from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.elf.linked import read_linked
 from lazyops.binary.manifest import read_manifest
 from lazyops.cli.listing import operators_of, title
 from lazyops.cli.output import add_json_option, print_json, print_lines, print_table

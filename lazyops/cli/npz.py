@@ -9,16 +9,17 @@ from typing import IO, Any
 
 import numpy as np
 
+from lazyops.binary.sniff import HEAD_BYTES, sniff
 from lazyops.cli.output import CommandError
 
 
 def read_arrays(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
-        start = file.read(6)
-        if start == b"\x93NUMPY":
+        content = sniff(file.read(HEAD_BYTES))
+        if content.format == "npy":
             raise CommandError(f"{path} holds one array with no name: use np.savez(path, name=x)")
-        if not start.startswith(b"PK"):
-            raise CommandError(f"{path} is {'not an .npz file' if start else 'empty'}")
+        if content.format != "zip":
+            raise CommandError(f"{path} is not an .npz file: {content.sentence}")
         try:
             with zipfile.ZipFile(file) as archive:
                 names = [name for name in archive.namelist() if not name.endswith("/")]

@@ -12,23 +12,12 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from lazyops.binary.sniff import sniff
 from lazyops.formats.atomic_file import replacing
 from lazyops.formats.messages import NetDef
 
 _TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txt")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
-_OTHER_FORMATS = {
-    rb"PK\x03\x04": "a zip archive, such as an .npz or a PyTorch file",
-    rb"\x93NUMPY": "a NumPy array",
-    rb"\x7fELF": "a shared library or a program",
-    rb"\x1f\x8b": "compressed with gzip",
-    rb"\x80[\x02-\x05]": "a pickle",
-    rb"\x89HDF": "an HDF5 file",
-    rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x3a]": "an ONNX model, by its look",
-    rb"version https://git-lfs": "a Git LFS pointer: run 'git lfs pull'",
-    rb"\s*<": "HTML or XML",
-    rb"\s{0,8}[{\[]\s*[\"{\[]": "JSON",
-}
 _LENGTH_DELIMITED, _VARINT = 2, 0
 
 
@@ -55,9 +44,10 @@ def _parse(data: bytes) -> Any:
         text = _as_text(data)
         return _check(_parse_binary(data) if text is None else _parse_text(text))
     except ValueError:
-        for start, description in _OTHER_FORMATS.items():
-            if re.match(start, data):
-                raise ValueError(f"it is {description}") from None
+        content = sniff(data)
+        # A net in text form may hold anything that gives away other texts.
+        if content.format not in ("data", "text", "source", "link"):
+            raise ValueError(content.sentence) from None
         raise
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from lazyops.binary.checks import check_library
-from lazyops.binary.symbols import Symbols, read_symbols
+from lazyops.binary.elf.symbols import Symbols, read_symbols
 from lazyops.errors import LoadError
 from lazyops.kinds.base import Loadable
 

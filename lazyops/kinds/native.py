@@ -6,8 +6,8 @@ import os
 
 from lazyops._native import dl
 from lazyops.binary.checks import check_library
-from lazyops.binary.dynamic import DT_STRSZ, DT_STRTAB, Dynamic
 from lazyops.binary.elf import ElfFile
+from lazyops.binary.elf.dynamic import DT_STRSZ, DT_STRTAB, Dynamic
 from lazyops.binary.manifest import read_entries
 from lazyops.errors import LoadError
 from lazyops.kinds.base import Loadable

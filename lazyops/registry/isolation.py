@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from lazyops._native import dl
-from lazyops.binary.symbols import read_symbols
+from lazyops.binary.elf.symbols import read_symbols
 from lazyops.errors import LoadError
 from lazyops.kinds.framework import Declared
 from lazyops.registry import passes

@@ -11,9 +11,9 @@ import pytest
 
 from lazyops._native import dl
 from lazyops.binary.checks import check_library, wants_executable_stack
-from lazyops.binary.cpu import supported_levels
 from lazyops.binary.search import CACHE_PATH, cache_entries
 from lazyops.errors import LoadError
+from lazyops.machine.cpu import supported_levels
 from support import run_python
 from support.elf import set_dynamic
 from support.faults import CALLER, HEALTHY, KERNEL, cut_in_half, shared

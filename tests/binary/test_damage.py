@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from lazyops.binary.checks import check_library
 from lazyops.binary.diagnosis import diagnose
+from lazyops.binary.elf.symbols import read_symbols
 from lazyops.binary.manifest import read_manifest
-from lazyops.binary.symbols import read_symbols
 from lazyops.errors import LoadError
 from support import compile_library, run_python
 from support.elf import overwrite, section_range, set_dynamic
@@ -79,6 +79,25 @@ def test_the_message_gives_both_lengths(plugin, copy):
         file.truncate(5000)
     with pytest.raises(LoadError, match=f"5,000 of {size:,} bytes"):
         read_manifest(copy)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [(b"\n", b"\r\n", "LF to CRLF"), (b"\n", b"\r", "LF to CR"), (b"\r\n", b"\n", "CRLF to LF")],
+)
+@pytest.mark.parametrize("flags", [[], ["-s"], ["-Wl,-z,norelro"], ["-Wl,-z,noseparate-code"]])
+def test_converted_line_endings_are_named(old, new, change, flags, tmp_path):
+    source = PLUGIN + r'const char *request = "GET / HTTP/1.1\r\n\r\n";'
+    path = compile_library(tmp_path / "libplugin.so", source, "-lm", *flags)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(LoadError, match=rf"line endings.*\({change}\b") as caught:
+        check_library(str(path))
+    assert caught.value.reason == "damaged"
+
+
+def test_a_signature_after_the_library_does_no_harm(plugin, copy):
+    overwrite(copy, plugin.stat().st_size, b"~Signature appended~\r\n" * 5)
+    assert check_library(copy)[2] > plugin.stat().st_size
 
 
 def test_damaged_headers_and_notes(plugin, copy):

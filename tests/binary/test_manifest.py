@@ -4,10 +4,10 @@ import subprocess
 import pytest
 
 from lazyops.binary.checks import check_library
-from lazyops.binary.cpu import cpu_features
 from lazyops.binary.elf import identity_of
 from lazyops.binary.manifest import read_manifest
 from lazyops.errors import LoadError
+from lazyops.machine.cpu import cpu_features
 from support import compile_library, is_mapped
 from support.elf import overwrite, section_range
 

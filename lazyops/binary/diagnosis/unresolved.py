@@ -8,9 +8,10 @@ import re
 import sys
 from collections.abc import Iterator
 
-from lazyops.binary.demangle import demangle
-from lazyops.binary.dependencies import Dependencies, Linked
-from lazyops.binary.symbols import read_symbols
+from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.diagnosis.demangle import demangle
+from lazyops.binary.elf.linked import Linked
+from lazyops.binary.elf.symbols import read_symbols
 from lazyops.errors import LoadError, excerpt
 
 MAX_SYMBOLS_SHOWN = 5

@@ -33,6 +33,8 @@ class Dynamic:
         self.values = dict(entries)
         if DT_STRTAB not in self.values or DT_SYMTAB not in self.values:
             raise elf.damaged("its dynamic section names no symbol table")
+        if DT_STRSZ not in self.values and (spoilt := elf.conversion()):
+            raise spoilt  # That tag is the byte of a line feed.
         self.needed = [self.string(value) for tag, value in entries if tag == DT_NEEDED]
         self.soname = self._tagged_string(DT_SONAME)
         self.runpath = self._tagged_string(DT_RUNPATH)

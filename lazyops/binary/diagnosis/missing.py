@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from lazyops.binary.dependencies import Dependencies, Linked, Unmet, about_file
-from lazyops.binary.dynamic import Dynamic
+from lazyops.binary.dependencies import Dependencies, Unmet, about_file
+from lazyops.binary.diagnosis.unresolved import PYTHON_HINT, THIS_PYTHON
 from lazyops.binary.elf import ElfFile
-from lazyops.binary.unresolved import PYTHON_HINT, THIS_PYTHON
-from lazyops.binary.versions import defined_versions
+from lazyops.binary.elf.dynamic import Dynamic
+from lazyops.binary.elf.linked import Linked
+from lazyops.binary.elf.versions import defined_versions
 from lazyops.errors import LoadError, excerpt
 
 _INSTALL_HINT = "install it, or add its folder to the library's RUNPATH or to LD_LIBRARY_PATH"

@@ -20,13 +20,9 @@ _STRING = re.compile(
 
 @functools.cache
 def _demangler() -> Callable[[bytes], bytes | None] | None:
-    for library in ("libstdc++.so.6", "libc++abi.so.1"):
-        try:
-            function = ctypes.CDLL(library)["__cxa_demangle"]
-            break
-        except (OSError, AttributeError):
-            continue
-    else:
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
         return None
     function.restype = ctypes.c_void_p
     function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]

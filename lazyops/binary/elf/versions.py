@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from lazyops.binary.dynamic import DT_VERDEF, DT_VERNEED, Dynamic
+from lazyops.binary.elf.dynamic import DT_VERDEF, DT_VERNEED, Dynamic
 
 MAX_VERSIONS = 4096
 

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from lazyops.binary.dynamic import (
+from lazyops.binary.elf import (
+    HEADER,
+    HOST_MACHINE,
+    PF_W,
+    PF_X,
+    PT_DYNAMIC,
+    PT_GNU_RELRO,
+    PT_LOAD,
+    PT_TLS,
+    X86_64,
+    ElfFile,
+)
+from lazyops.binary.elf.dynamic import (
     DF_1_PIE,
     DT_GNU_HASH,
     DT_HASH,
@@ -15,18 +27,6 @@ from lazyops.binary.dynamic import (
     DT_VERDEF,
     DT_VERSYM,
     Dynamic,
-)
-from lazyops.binary.elf import (
-    HEADER,
-    HOST_MACHINE,
-    PF_W,
-    PF_X,
-    PT_DYNAMIC,
-    PT_GNU_RELRO,
-    PT_LOAD,
-    PT_TLS,
-    X86_64,
-    ElfFile,
 )
 
 _DT_RELAENT, _DT_INIT, _DT_FINI, _DT_PLTREL, _DT_REL = 9, 12, 13, 20, 17

@@ -10,13 +10,14 @@ import os
 import re
 
 from lazyops.binary.checks import EXECUTABLE_STACK_HINT, check_library
-from lazyops.binary.cpu import CPU_HINT
-from lazyops.binary.dependencies import Dependencies, Linked, read_linked
-from lazyops.binary.dynamic import DF_1_NOOPEN, Dynamic
+from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.diagnosis.missing import explain_unmet, explain_versions
+from lazyops.binary.diagnosis.unresolved import explain_undefined
 from lazyops.binary.elf import PT_TLS, ElfFile, identity_of
-from lazyops.binary.missing import explain_unmet, explain_versions
-from lazyops.binary.unresolved import explain_undefined
+from lazyops.binary.elf.dynamic import DF_1_NOOPEN, Dynamic
+from lazyops.binary.elf.linked import Linked, read_linked
 from lazyops.errors import LoadError, excerpt
+from lazyops.machine.cpu import CPU_HINT
 
 _UNDEFINED = re.compile(r"undefined symbol: ([^,]+)")
 _NOT_OPENED = "cannot open shared object file: No such file"

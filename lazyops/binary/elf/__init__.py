@@ -96,14 +96,16 @@ class ElfFile:
             or type not in accepted_types
             or (machine != HOST_MACHINE and HOST_MACHINE is not None)
         ):
-            from lazyops.binary.unusable import explain_content
+            from lazyops.binary.elf.foreign import explain_header
 
-            raise explain_content(self.path, head)
+            raise explain_header(self.path, head, HOST_MACHINE)
         if version != 1 or entry_size != _SEGMENT.size or not 0 < count <= MAX_SEGMENTS:
             raise self.damaged("its ELF header is not valid")
 
         # Linkers write the section headers last, so their end is the length that the file had.
         full_size = sections + fields[8] * fields[9]
+        if sections and full_size != size and (spoilt := self.conversion()):
+            raise spoilt
         needed_size = table + count * entry_size
         if needed_size <= size:
             table_bytes = self.read(table, count * entry_size)
@@ -114,7 +116,22 @@ class ElfFile:
         if needed_size > size:
             if full_size == size:
                 raise self.damaged("its headers describe more than the file holds")
-            raise truncated(self.path, size, max(needed_size, full_size))
+            raise self._truncated(size, max(needed_size, full_size))
+
+    def _truncated(self, size: int, full_size: int) -> LoadError:
+        from lazyops.binary.unusable import truncated
+
+        return truncated(self.path, size, full_size)
+
+    def conversion(self) -> LoadError | None:
+        """The error to raise if its line endings were converted. It reads up to a megabyte."""
+        from lazyops.binary.elf.conversion import explain_conversion
+
+        fields = HEADER.unpack_from(self._head)
+        try:
+            return explain_conversion(self.path, self._descriptor, fields[5], fields[9])
+        except OSError:
+            return None
 
     def _pread(self, offset: int, count: int) -> bytes:
         try:
@@ -133,7 +150,7 @@ class ElfFile:
             raise self.damaged("one of its tables lies beyond the end of the file")
         data = self._pread(offset, count)
         if len(data) < count:
-            raise truncated(self.path, os.fstat(self._descriptor).st_size, self.size)
+            raise self._truncated(os.fstat(self._descriptor).st_size, self.size)
         return data
 
     def locate(self, address: int, what: str) -> tuple[int, int]:
@@ -196,7 +213,7 @@ class ElfFile:
             raise self.damaged("one of its notes runs past the end of its segment")
 
     def damaged(self, problem: str) -> LoadError:
-        return LoadError(
+        return self.conversion() or LoadError(
             self.path,
             "damaged",
             f"it is damaged: {problem}",
@@ -210,12 +227,3 @@ class ElfFile:
             f"it has {excess}, which is beyond what lazyops reads",
             "if the file is not damaged, split it into several libraries",
         )
-
-
-def truncated(path: str, size: int, full_size: int, at_least: bool = False) -> LoadError:
-    return LoadError(
-        path,
-        "truncated",
-        f"it is truncated ({size:,} of {'at least ' if at_least else ''}{full_size:,} bytes)",
-        "download or copy it again, and check that the disk is not full",
-    )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from struct import Struct
 
-from lazyops.binary.dynamic import (
+from lazyops.binary.elf import ElfFile
+from lazyops.binary.elf.dynamic import (
     DT_GNU_HASH,
     DT_HASH,
     DT_JMPREL,
@@ -16,7 +17,6 @@ from lazyops.binary.dynamic import (
     DT_SYMTAB,
     Dynamic,
 )
-from lazyops.binary.elf import ElfFile
 
 MAX_SYMBOLS = 1 << 21
 MAX_STRING_TABLE_BYTES = 256 << 20
