@@ -13,10 +13,11 @@ from lazyops.errors import (
     OpTimeoutError,
     UnknownOpError,
 )
-from lazyops.registry import Library, Registry, default_registry
+from lazyops.registry import Library, Registry, Snapshot, default_registry
 
 __all__ = [
     "IoError",
+    "Kind",
     "Library",
     "LoadError",
     "LoadWarning",
@@ -64,20 +65,20 @@ def get_include() -> str:
 
 
 _IMPORTED_ON_USE = {
+    "Kind": "lazyops.kinds.base",
     "Net": "lazyops.graph",
-    "Snapshot": "lazyops.registry.snapshots",
     "Workspace": "lazyops.runtime",
-    "load_for": "lazyops.formats.saved_models",
-    "onnx_session_options": "lazyops.formats.saved_models",
+    "load_for": "lazyops.frameworks.saved_models",
+    "onnx_session_options": "lazyops.frameworks.saved_models",
     "op": "lazyops.registry.declared",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lazyops.formats.saved_models import load_for, onnx_session_options
+    from lazyops.frameworks.saved_models import load_for, onnx_session_options
     from lazyops.graph import Net
+    from lazyops.kinds.base import Kind
     from lazyops.registry.declared import op
-    from lazyops.registry.snapshots import Snapshot
     from lazyops.runtime import Workspace
 else:
 
@@ -92,7 +93,10 @@ else:
 
 
 # Last, because with LAZYOPS_EAGER a library may use this package while it loads.
-if os.environ.get("LAZYOPS_LIBRARIES"):
-    from lazyops.registry.discovery import register_environment
+for _path in filter(None, os.environ.get("LAZYOPS_LIBRARIES", "").split(os.pathsep)):
+    try:
+        register(_path)
+    except LoadError as error:  # With LAZYOPS_EAGER, and before any handler can be set.
+        import warnings
 
-    register_environment(default_registry)
+        warnings.warn(str(error), LoadWarning, stacklevel=2)

@@ -56,14 +56,15 @@ def read_manifest(path: str) -> Manifest:
         return Manifest(tuple(read_entries(elf).values()), elf.identity)
 
 
-def read_entries(elf: ElfFile) -> dict[tuple[str, str], Entry]:
-    """Under their names and engines."""
-    entries: dict[tuple[str, str], Entry] = {}
+def read_entries(elf: ElfFile) -> dict[str, Entry]:
+    """Under names like "FC" or, with an engine, "FC[FAST]"."""
+    entries: dict[str, Entry] = {}
     for type, content in elf.notes(_OWNER):
         if type != _OPERATOR_NOTE:
             continue
         entry = _parse_entry(elf.path, content)
-        if entries.setdefault((entry.name, entry.engine), entry) is not entry:
+        label = f"{entry.name}[{entry.engine}]" if entry.engine else entry.name
+        if entries.setdefault(label, entry) is not entry:
             raise LoadError(
                 elf.path,
                 "duplicate_op",

@@ -50,7 +50,7 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _check(library: lazyops.Library, timeout: float | None) -> dict[str, Any]:
-    from lazyops.registry.isolation import try_in_child
+    from lazyops.registry.trial import try_in_child
 
     report: dict[str, Any] = {"library": library.path, "ok": True, "error": None, "warnings": []}
     try:

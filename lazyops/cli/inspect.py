@@ -10,7 +10,7 @@ from lazyops.binary.elf.linked import read_linked
 from lazyops.binary.manifest import read_manifest
 from lazyops.cli.listing import operators_of, title
 from lazyops.cli.output import add_json_option, print_json, print_lines, print_table
-from lazyops.kinds import open_library
+from lazyops.kinds.build import Build
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     library = lazyops.Registry().register(options.library)
     operators = operators_of(library, by_trial=options.trial)
-    kind = open_library(library.path).kind
+    build = Build(library.path)
+    kind = build.kind_name
     entries = read_manifest(library.path).entries
     features = sorted({feature for entry in entries for feature in entry.cpu_features})
     needs = _direct_dependencies(library.path)
@@ -48,8 +49,8 @@ def execute(options: argparse.Namespace) -> int:
     if operators:
         rows = ((each["signature"] or title(each), each["doc"]) for each in operators)
         print_table(["Operator", "Description"], rows)
-    elif kind == "onnxruntime":
-        print_lines("ONNX Runtime cannot list a library's operators.")
+    elif build.kind.why_no_operators:
+        print_lines(f"{build.kind.why_no_operators}.")
     elif options.trial:
         print_lines("Loading it declares no operator.")
     else:

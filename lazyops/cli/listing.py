@@ -22,7 +22,7 @@ def operators_of(library: lazyops.Library, *, by_trial: bool = False) -> list[Li
     """Without loading. Where the file does not say, the names that were promised for it."""
     declared = library.describe()
     if declared is None and by_trial:
-        from lazyops.registry.isolation import try_in_child
+        from lazyops.registry.trial import try_in_child
 
         declared = try_in_child(library.path, library.kind)
     if declared is None:

@@ -1,16 +1,14 @@
-"""Caffe2's protobuf messages, built from a table so that installing needs no protoc.
-
-They live in a private descriptor pool, and so cannot clash with another copy in the process.
-"""
+"""Caffe2's protobuf messages. schema.py explains the two tables."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-# "number type name=default". After a type, * means repeated, ** packed too, and ! required.
+from lazyops.formats.schema import describe_file
+
 _MESSAGES = {
     "DeviceOption": "1 int32 device_type=0, 2 int32 device_id, 3 uint32 random_seed,"
     " 4 string node_name, 5 int32 numa_node_id, 6 string* extra_info",
@@ -48,7 +46,6 @@ _MESSAGES = {
     "SerializationOptions": "1 BlobSerializationOptions* options",
 }
 
-# Names in the order of their numbers, from 0. A dash is a number that is not in use.
 _ENUMS = {
     "TensorProto.DataType": "UNDEFINED FLOAT INT32 BYTE STRING BOOL UINT8 INT8 UINT16 INT16 INT64"
     " - FLOAT16 DOUBLE ZERO_COLLISION_HASH REBATCHING_BUFFER",
@@ -59,44 +56,7 @@ _ENUMS = {
 }
 
 
-def _describe_field(text: str) -> descriptor_pb2.FieldDescriptorProto:
-    number, marked_type, declaration = text.split()
-    name, _, default = declaration.partition("=")
-    type_name = marked_type.rstrip("*!")
-    field = descriptor_pb2.FieldDescriptorProto(name=name, number=int(number))
-    labels = {"*": field.LABEL_REPEATED, "!": field.LABEL_REQUIRED}
-    field.label = labels.get(marked_type[-1], field.LABEL_OPTIONAL)
-    if type_name.islower():
-        field.type = field.Type.Value(f"TYPE_{type_name.upper()}")
-    else:
-        field.type = field.TYPE_ENUM if type_name in _ENUMS else field.TYPE_MESSAGE
-        field.type_name = f".caffe2.{type_name}"
-    if default:
-        field.default_value = default
-    if marked_type.endswith("**"):
-        field.options.packed = True
-    return field
-
-
-def _describe_file() -> descriptor_pb2.FileDescriptorProto:
-    file = descriptor_pb2.FileDescriptorProto(name="caffe2/proto/caffe2.proto", package="caffe2")
-    messages: dict[str, descriptor_pb2.DescriptorProto] = {}
-    for path, fields in _MESSAGES.items():
-        parent, _, name = path.rpartition(".")
-        siblings = messages[parent].nested_type if parent else file.message_type
-        messages[path] = siblings.add(name=name, field=map(_describe_field, fields.split(",")))
-    for path, names in _ENUMS.items():
-        parent, _, name = path.rpartition(".")
-        enum = (messages[parent] if parent else file).enum_type.add(name=name)
-        for number, value in enumerate(names.split()):
-            if value != "-":
-                enum.value.add(name=value, number=number)
-    return file
-
-
-DESCRIPTOR = descriptor_pool.DescriptorPool().AddSerializedFile(
-    _describe_file().SerializeToString()
-)
+DESCRIPTOR = describe_file("caffe2/proto/caffe2.proto", "caffe2", _MESSAGES, _ENUMS)
 
 
 def _message_class(name: str) -> Any:

@@ -1,42 +1,61 @@
-"""The kinds of library. Each is one module here, with a subclass of `base.Loadable`."""
+"""The kinds of library, each found by its name. Registering imports this, so it stays light."""
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lazyops.kinds.base import Loadable
+    from typing import Any
 
-# A kind is named after its module.
-CLASS_NAMES = {
-    "native": "NativeLibrary",
-    "python": "PythonModule",
-    "torch": "TorchLibrary",
-    "tvm_ffi": "TvmFfiLibrary",
-    "onnxruntime": "OnnxRuntimeLibrary",
-}
+ENTRY_POINT_GROUP = "lazyops.kinds"
+# The kind of a module, which is registered by its name. Every other kind takes a path.
+MODULE = "python"
 
-_classes: dict[str, type[Loadable]] = {}
+_OWN = {"native": "lazyops.kinds.native:NativeKind", MODULE: "lazyops.kinds.modules:ModuleKind"}
+# The kinds that ship with lazyops are not entry points, because a scan takes many milliseconds.
+_BUNDLED = "lazyops.frameworks"
 
 
-def open_library(path: str, kind: str | None = None) -> Loadable:
-    """Read a library without loading it. Without `kind`, the file says what it is."""
-    if kind is None:
-        return _recognise(path)
-    if kind not in _classes:
-        module = __import__(f"{__name__}.{kind}", fromlist=[CLASS_NAMES[kind]])
-        _classes[kind] = getattr(module, CLASS_NAMES[kind])
-    return _classes[kind](path)
+def checked_name(kind: str | type) -> str:
+    """The name under which a request keeps its kind. The kind itself is not imported."""
+    if isinstance(kind, type):
+        kind = f"{kind.__module__}:{kind.__qualname__}"
+    if not isinstance(kind, str):
+        raise TypeError(f"kind is a name, 'package.module:Class' or a class, got {kind!r}")
+    if kind == MODULE:
+        raise ValueError("a Python module is registered by its name, with register_module")
+    address_of(kind)
+    return kind
 
 
-def _recognise(path: str) -> Loadable:
-    library = open_library(path, "native")
-    if library.declarations is not None:
-        return library
-    from lazyops.kinds.framework import framework_of
+def address_of(kind: str) -> str:
+    """Where its class is, as "module:Class". Raises ValueError."""
+    module, colon, name = kind.partition(":")
+    if colon and all(map(str.isidentifier, f"{module}.{name}".split("."))):
+        return kind
+    if address := _OWN.get(kind) or bundled().KINDS.get(kind):
+        return str(address)
+    from lazyops.machine.distributions import entry_points
 
-    framework = framework_of(path)
-    if not framework:
-        return library
-    recognised = open_library(path, framework)
-    recognised.identity = library.identity  # Its kind was read from that file.
-    return recognised
+    installed = {entry.name: entry.value for entry in reversed(entry_points(ENTRY_POINT_GROUP))}
+    if kind in installed:
+        return installed[kind]
+    known = ", ".join(["native", *bundled().KINDS, *sorted(installed)])
+    raise ValueError(
+        f"{kind!r} is not a kind of library (those are: {known}, or 'package.module:Class')"
+    )
+
+
+def bundled() -> Any:
+    return resolve(_BUNDLED)
+
+
+def resolve(address: str) -> Any:
+    """As pkgutil.resolve_name, whose import would cost more than a load."""
+    module, _, names = address.partition(":")
+    __import__(module)
+    found = sys.modules[module]
+    for name in filter(None, names.split(".")):
+        found = getattr(found, name)
+    return found

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from lazyops.binary.elf import identity_at
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from lazyops.binary.checks import check_library
+from lazyops.errors import LoadError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
     from typing import Any, ClassVar, Protocol
 
-    from lazyops.binary.elf import Identity
-    from lazyops.errors import LoadError
+    from lazyops.binary.elf.symbols import Symbols
 
     # An operator's name, and its engine or "".
     Key = tuple[str, str]
@@ -26,36 +27,92 @@ if TYPE_CHECKING:
         def doc(self) -> str: ...
 
 
-class Loadable:
-    """One file or module of some kind. Making it may read, but runs none of its code.
+# What the checks find in a shared library that would kill the process, whoever opened it.
+_FATAL = ("truncated", "damaged", "symbol_version", "cpu_features")
 
-    The registry calls `prepare`, `check` and `load` in that order, and each of them fails by
-    raising LoadError. Between the last two comes the trial load, if one was asked for.
+
+class Kind:
+    """A way to load files. Each file gets an instance of its own, made with no arguments.
+
+    A name may carry an engine, as in "acme::Scale[FAST]". An exception becomes a LoadError.
     """
 
-    kind: ClassVar[str]
+    def declare(self, path: str) -> Iterable[str] | None:
+        """The names of the file's operators, if they can be told without loading it."""
+        return None
+
+    def load(self, path: str) -> Mapping[str, Operator]:
+        """Load the file, once in a process, and return its operators by name."""
+        raise NotImplementedError(f"{type(self).__name__} does not define load(self, path)")
+
+    # The rest is internal: where the kinds that ship with lazyops differ from the usual.
+
     # Whether all the libraries of this kind that promise one namespace must be loaded together.
     shares_namespaces: ClassVar[bool] = False
-    # What `check` fears but cannot prove. A trial load settles it, asked for or not.
-    suspicion: LoadError | None = None
+    # Why its libraries have no operators to look up, if that is so.
+    why_no_operators: ClassVar[str] = ""
 
-    def __init__(self, path: str, identity: Identity | None = None) -> None:
-        self.path = path
-        # Taken before the file is read, so that no change can fall between the two unseen.
-        self.identity = identity or (None if self.kind == "python" else identity_at(path))
-        # None until `load`, for a library whose operators cannot be known before.
-        self.declarations: Mapping[Key, Declaration] | None = None
+    @staticmethod
+    def recognises_symbols(symbols: Symbols) -> bool:
+        return False
 
-    def prepare(self) -> None:
-        """Import whatever must be there first, such as a framework. Other loads go on meanwhile."""
+    def import_framework(self, path: str) -> None:
+        """Import whatever must be there first. Other loads go on meanwhile."""
 
-    def check(self) -> None:
-        """Refuse what is sure to go wrong."""
+    def check_before_load(self, path: str) -> LoadError | None:
+        """Raise what is sure to go wrong. Return what is only feared, for a trial to settle."""
+        try:
+            check_library(path)
+        except LoadError as error:
+            if error.reason in _FATAL:
+                raise
+        return None
 
-    def load(self) -> None:
-        """Run the library's code and complete `declarations`. After Ctrl-C it is called again."""
-        raise NotImplementedError
+    def declaration_of(self, name: str) -> Declaration:
+        return Declared(f"{name}(...)")
 
-    def operator(self, key: Key, reduce: Reduce) -> Operator:
-        """A declared operator of the loaded library, whose `__reduce__` should call `reduce`."""
-        raise NotImplementedError
+    def make_picklable(self, operator: Any, reduce: Reduce) -> Operator:
+        """The operator as one registry hands it out, with a `__reduce__` that calls `reduce`."""
+        return _Picklable(operator, reduce)
+
+
+class Declared:
+    def __init__(self, signature: str, doc: str = "") -> None:
+        self.signature = signature
+        self.doc = doc
+
+
+class OnDemand(Mapping[str, "Operator"]):
+    """Operators that are made when they are asked for, since most never are."""
+
+    def __init__(self, names: Iterable[str], make: Callable[[str], Operator]) -> None:
+        self._names = list(names)
+        self._make = make
+
+    def __getitem__(self, name: str) -> Operator:
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class _Picklable:
+    def __init__(self, function: Operator, reduce: Reduce) -> None:
+        self.__wrapped__ = function
+        self.__doc__ = function.__doc__
+        self._reduce = reduce
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
+        return self.__wrapped__(*inputs, **attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduce()
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__wrapped__!r}>"

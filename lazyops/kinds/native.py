@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from lazyops._native import dl
 from lazyops.binary.checks import check_library
@@ -10,58 +11,68 @@ from lazyops.binary.elf import ElfFile
 from lazyops.binary.elf.dynamic import DT_STRSZ, DT_STRTAB, Dynamic
 from lazyops.binary.manifest import read_entries
 from lazyops.errors import LoadError
-from lazyops.kinds.base import Loadable
+from lazyops.kinds.base import Kind, OnDemand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from lazyops.kinds.base import Key, Operator, Reduce
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+    from lazyops.kinds.base import Declaration, Operator, Reduce
 
 _MAX_SEARCHED_BYTES = 16 << 20
 
 _times_opened: dict[str, int] = {}
 
 
-class NativeLibrary(Loadable):
-    kind = "native"
-
-    def __init__(self, path: str) -> None:
+class NativeKind(Kind):
+    def declare(self, path: str) -> Iterable[str] | None:
         with ElfFile(path) as elf:
             self._entries = read_entries(elf)
-        super().__init__(path, elf.identity)
-        self._tables: dict[Key, int] = {}
         # Without a manifest, only its constructors know what the library is for.
-        self.declarations = self._entries or None
+        return self._entries or None
 
-    def check(self) -> None:
-        check_library(self.path, self._entries.values())
+    def check_before_load(self, path: str) -> None:
+        check_library(path, self._entries.values())
         # Parsing all of a large plugin's takes longer than its load, and our own are tested.
-        if not os.path.dirname(self.path).endswith("/lazyops/plugins"):
+        if os.path.dirname(path) not in plugin_folders():
             for entry in self._entries.values():
-                entry.parse_signature(self.path)
+                entry.parse_signature(path)
 
-    def load(self) -> None:
-        handle = dlopen(self.path).handle
-        for key, entry in self._entries.items():
+    def load(self, path: str) -> Mapping[str, Operator]:
+        handle, tables = dlopen(path).handle, {}
+        for name, entry in self._entries.items():
             try:
-                self._tables[key] = dl.symbol(handle, entry.symbol)
+                tables[name] = dl.symbol(handle, entry.symbol)
             except OSError:
                 raise LoadError(
-                    self.path,
+                    path,
                     "bad_manifest",
                     f"it declares {entry.name}, but does not export {entry.symbol}",
                     "keep the symbols lz_operator_* global in its version script",
                 ) from None
-        self.declarations = self._entries
 
-    def operator(self, key: Key, reduce: Reduce) -> Operator:
-        # The first call would import `arrays` and NumPy anyway, but here a fork waits for it.
-        from lazyops._native import arrays, engine  # noqa: F401
+        def make(name: str) -> Operator:
+            # The first call would import `arrays` and NumPy anyway, but here a fork waits for it.
+            from lazyops._native import arrays, engine  # noqa: F401
 
-        entry = self._entries[key]
-        operator = engine.Operator(self._tables[key], entry.parse_signature(self.path))
+            operator = engine.Operator(tables[name], self._entries[name].parse_signature(path))
+            operator.__doc__ = self._entries[name].doc
+            return operator
+
+        return OnDemand(tables, make)
+
+    def declaration_of(self, name: str) -> Declaration:
+        return self._entries[name]
+
+    def make_picklable(self, operator: Any, reduce: Reduce) -> Any:
         operator.reduce = reduce
-        operator.__doc__ = entry.doc
         return operator
+
+
+def plugin_folders() -> list[str]:
+    """Where the built-in plugins are. In an editable install the package has two folders."""
+    return [os.path.join(folder, "plugins") for folder in sys.modules["lazyops"].__path__]
 
 
 class Opened:

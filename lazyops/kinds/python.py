@@ -1,29 +1,24 @@
-"""Operators written in Python, and the modules that hold them."""
+"""Operators written in Python."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazyops._native import dl
 from lazyops._native.arrays import normalise
 from lazyops.binary.signature import ATTRIBUTE_TYPES, Signature, parse_name
-from lazyops.errors import LoadError, OpError, StillLoading
-from lazyops.kinds.base import Loadable
+from lazyops.errors import OpError
+from lazyops.kinds.modules import DECLARED
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
     from inspect import Parameter
-    from typing import Any
 
-    from lazyops.kinds.base import Key, Operator, Reduce
+    from lazyops.kinds.base import Reduce
 
-    Gradient = str | Callable[[int, int, Mapping[str, Any]], str | None] | None
-
-# Kept in the module's own globals, so that a failed import takes its operators with it.
-_DECLARED = "__lazyops_operators__"
+Gradient = str | Callable[[int, int, Mapping[str, Any]], str | None] | None
 
 
 def declare(
@@ -35,12 +30,12 @@ def declare(
         raise ValueError(f"{name} is given two engines, {written_engine} and {engine}")
     engine = engine or written_engine
     _, bracket, parameters = signature.partition("(")
-    text = f"{name}[{engine}]" if engine else name
-    text += bracket + parameters if bracket else _signature_of(function)
+    label = f"{name}[{engine}]" if engine else name
+    text = label + (bracket + parameters if bracket else _signature_of(function))
     operator = PythonOperator(function, Signature(text), gradient)
     namespace = _running_module()
     operator.module = namespace.get("__name__", "__main__")
-    namespace.setdefault(_DECLARED, {})[name, engine] = operator
+    namespace.setdefault(DECLARED, {})[label] = operator
     return operator
 
 
@@ -94,6 +89,11 @@ class PythonOperator:
             return self.gradient(num_inputs, num_outputs, attributes)
         return self.gradient
 
+    def pickled_by(self, reduce: Reduce) -> PythonOperator:
+        copy = PythonOperator(self.function, self.signature, self.gradient)
+        copy.create_step, copy.reduce = self.create_step, reduce
+        return copy
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.reduce:
             return self.reduce()
@@ -107,64 +107,6 @@ class PythonOperator:
 
     def __repr__(self) -> str:
         return f"<operator {self.signature.text}>"
-
-
-class _Declaration:
-    def __init__(self, operator: PythonOperator) -> None:
-        self.operator = operator
-        self.signature = operator.signature.text
-        self.doc = " ".join((operator.__doc__ or "").strip().partition("\n\n")[0].split())
-
-
-class PythonModule(Loadable):
-    """A module, with the operators that it and its imported submodules declare."""
-
-    kind = "python"
-
-    def load(self) -> None:
-        try:
-            # Unlike import_module, this gives way when two threads import each other's modules.
-            __import__(self.path)
-            module = sys.modules[self.path]
-        except Exception as error:
-            raise self._explain(error) from error
-        if getattr(getattr(module, "__spec__", None), "_initializing", False):
-            raise StillLoading
-        modules = [module]
-        if hasattr(module, "__path__"):
-            modules += [m for n, m in sys.modules.copy().items() if n.startswith(self.path + ".")]
-        self._declared = {
-            key: _Declaration(operator)
-            for module in modules
-            for key, operator in getattr(module, "__dict__", {}).get(_DECLARED, {}).items()
-        }
-        self.declarations = self._declared
-
-    def operator(self, key: Key, reduce: Reduce) -> Operator:
-        declared = self._declared[key].operator
-        # A copy, since each registry pickles it in its own way.
-        operator = PythonOperator(declared.function, declared.signature, declared.gradient)
-        operator.create_step = declared.create_step
-        operator.reduce = reduce
-        return operator
-
-    def _explain(self, error: Exception) -> LoadError:
-        if isinstance(error, ModuleNotFoundError) and error.name:
-            if f"{self.path}.".startswith(f"{error.name}."):
-                hint = "install its package, or add its folder to PYTHONPATH"
-                return LoadError(self.path, "not_found", f"no module named {error.name!r}", hint)
-            message = f"it imports {error.name}, which was not found"
-            return LoadError(self.path, "missing_dependency", message, f"install {error.name}")
-        path = error.path if isinstance(error, ImportError) else None
-        if path and path.endswith(".so") and not dl.is_loaded(path):
-            from lazyops.binary.diagnosis import diagnose
-
-            cause = diagnose(path, str(error))
-            message = f"it imports {path}, which cannot be loaded: {cause.detail}"
-            return LoadError(self.path, cause.reason, message, cause.hint)
-        message = f"importing it raised {type(error).__name__}: {error}"
-        hint = f"python -c 'import {self.path}' shows the traceback"
-        return LoadError(self.path, "import_error", message, hint)
 
 
 def _running_module() -> dict[str, Any]:

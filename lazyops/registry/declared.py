@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from lazyops.kinds.python import PythonOperator, declare
-from lazyops.registry import Library, default_registry
-from lazyops.registry.build import loading_here
-from lazyops.registry.library import DECLARED
-from lazyops.registry.locks import mutex
+from collections.abc import Callable
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from lazyops.kinds.python import Gradient
+from lazyops.kinds.build import loading_here
+from lazyops.kinds.python import Gradient, PythonOperator, declare
+from lazyops.registry.api import default_registry
 
 
 def op(
@@ -30,21 +24,9 @@ def op(
     def decorate(function: Callable[..., Any]) -> PythonOperator:
         operator = declare(function, signature, engine, gradient)
         if not any(f"{operator.module}.".startswith(f"{name}.") for name in loading_here()):
-            _offer(operator)
+            default_registry.table.declare(
+                (operator.signature.name, operator.signature.engine), operator
+            )
         return operator
 
     return decorate
-
-
-def _offer(operator: PythonOperator) -> None:
-    """A later declaration replaces an earlier one, as when a notebook's cell runs again."""
-    name, engine = operator.signature.name, operator.signature.engine
-    with mutex:
-        library = default_registry._declared
-        if library is None:
-            library = Library(default_registry, "__main__", "python", (DECLARED, 0))
-            library.state, default_registry._declared = "loaded", library
-        offers = library._offers or {}
-        library._offers = {**offers, name: list(dict.fromkeys([*offers.get(name, ()), engine]))}
-        library._operators[name, engine] = operator
-        default_registry._note_change(library)

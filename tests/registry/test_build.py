@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import lazyops
-from lazyops.kinds.native import NativeLibrary
+from lazyops.kinds.native import NativeKind
 from support import is_mapped
 from support.libraries import (
     COUNT_START,
@@ -103,7 +103,7 @@ def test_a_file_cut_after_its_manifest_was_read_fails_cleanly(tmp_path, registry
 
 def test_a_file_that_never_stops_changing_fails(tmp_path, registry, errors, monkeypatch):
     path = write_plugin(tmp_path / "liba.so", "A")
-    monkeypatch.setattr(NativeLibrary, "check", lambda _: write_plugin(path, "A"))
+    monkeypatch.setattr(NativeKind, "check_before_load", lambda *_: not write_plugin(path, "A"))
     registry.register(path).load()
     assert [error.reason for error in errors] == ["changing"]
 

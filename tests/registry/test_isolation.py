@@ -5,7 +5,7 @@ import time
 import pytest
 
 import lazyops
-from lazyops.registry.isolation import try_in_child
+from lazyops.registry.trial import try_in_child
 from support import compile_library, is_mapped, run_python
 from support.faults import CASES
 from support.libraries import COUNT_START, constructor, python_op, write_module, write_plugin

@@ -26,6 +26,8 @@ from support.threads import PATIENCE, all_at_once, in_thread, wait_until
 # Its operator answers 7 only once its constructor has finished.
 SLOW = constructor(f"{COUNT_START}; usleep(30000); value[0] = '7'")
 
+BOOKKEEPING = ("lazyops.registry", "lazyops.kinds.build", "lazyops.kinds.imports")
+
 repeated = pytest.mark.parametrize("_round", range(int(os.environ.get("LAZYOPS_RACE_ROUNDS", 2))))
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
 
@@ -73,13 +75,13 @@ def test_requests_made_during_lookups_are_not_lost(_round, tmp_path, registry):
 def test_an_answer_that_a_request_overtook_is_not_kept(tmp_path, registry, monkeypatch):
     registry.lookup("Add")
     better = write_plugin(tmp_path / "liba.so", "Sub", value=1)
-    make = lazyops.kinds.native.NativeLibrary.operator
+    make = lazyops.kinds.native.NativeKind.make_picklable
 
     def overtaken(*arguments):
         in_thread(lambda: registry.register(better)).result(PATIENCE)
         return make(*arguments)
 
-    monkeypatch.setattr(lazyops.kinds.native.NativeLibrary, "operator", overtaken)
+    monkeypatch.setattr(lazyops.kinds.native.NativeKind, "make_picklable", overtaken)
     registry.has_op("Sub")
     assert registry.lookup("Sub")() == 1
 
@@ -206,7 +208,7 @@ def test_ctrl_c_at_any_call_in_a_trigger_loses_nothing(tmp_path, starts):
         calls = itertools.count()
 
         def profile(frame, event, _):
-            is_ours = frame.f_globals["__name__"].startswith("lazyops.registry")
+            is_ours = frame.f_globals["__name__"].startswith(BOOKKEEPING)
             if is_ours and event in ("call", "c_return") and next(calls) == moment:
                 raise KeyboardInterrupt
 

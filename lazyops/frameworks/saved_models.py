@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import io
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar
 
+from lazyops.binary.sniff import HEAD_BYTES, sniff
 from lazyops.errors import UnknownOpError
 from lazyops.registry import Library, Registry, default_registry
+from lazyops.registry.table import Row
 
 Path = str | os.PathLike[str]
 Result = TypeVar("Result")
-
-_ZIP_START = b"PK\x03\x04"
-# The tag of ir_version, with which every ONNX model starts and no NetDef can.
-_ONNX_START = b"\x08"
 
 
 def load_for(path: Path, *, registry: Registry | None = None) -> list[Library]:
@@ -26,10 +23,10 @@ def load_for(path: Path, *, registry: Registry | None = None) -> list[Library]:
     """
     registry = registry or default_registry
     with open(path, "rb") as file:
-        start = file.read(len(_ZIP_START))
-    if start.startswith(_ONNX_START):
-        return _onnx_providers(path, registry)
-    if start == _ZIP_START:
+        content = sniff(file.read(HEAD_BYTES))
+    if content.format == "onnx":
+        return list(map(registry.view, _onnx_providers(path, registry)))
+    if content.format == "zip":
         return _load_for_torch(path, registry)
     from lazyops.formats.net_file import read_net
 
@@ -41,7 +38,7 @@ def onnx_session_options(
     model: Path | bytes, options: Any = None, *, registry: Registry | None = None
 ) -> Any:
     """SessionOptions, new or the given ones, with just the libraries that an ONNX model needs."""
-    from lazyops.formats.onnx_sessions import import_runtime, runtime_library
+    from lazyops.frameworks.onnxruntime.sessions import import_runtime, runtime_library
 
     providers = _onnx_providers(model, registry or default_registry)
     options = import_runtime().SessionOptions() if options is None else options
@@ -50,41 +47,30 @@ def onnx_session_options(
     return options
 
 
-def _onnx_providers(model: Path | bytes, registry: Registry) -> list[Library]:
-    from lazyops.formats.onnx_model import custom_operators
-    from lazyops.formats.onnx_sessions import load_providers
+def _onnx_providers(model: Path | bytes, registry: Registry) -> list[Row]:
+    from lazyops.frameworks.onnxruntime.model import custom_operators
+    from lazyops.frameworks.onnxruntime.sessions import load_providers
 
-    return load_providers(registry, _read(model, custom_operators))
+    operators = _read(model, custom_operators)
+    return registry.trigger(lambda trigger: load_providers(trigger, operators))
 
 
 def _load_for_torch(path: Path, registry: Registry) -> list[Library]:
-    from lazyops.formats.torch_archive import names_in_archive
+    from lazyops.frameworks.torch.archive import names_in_archive, torch_has
 
     operators, classes = _read(path, names_in_archive)
     for name in classes:
         registry.has_op(name)  # A class is no operator, but asking loads its namespace's libraries.
     keys = [(name, "") for name in sorted(operators)]
-    providers = _load_providers(path, registry, keys, _torch_has)
+    providers = _load_providers(path, registry, keys, torch_has)
     namespaces = {name.partition("::")[0] for name in operators | classes}
-    return [
-        library
-        for library in registry.libraries()
-        if library in providers
-        or (library.state == "loaded" and not namespaces.isdisjoint(_promised_namespaces(library)))
-    ]
-
-
-def _promised_namespaces(library: Library) -> set[str]:
-    return {name.partition("::")[0] for name in library._provides or ()}
-
-
-def _torch_has(name: str) -> bool:
-    """Whether it is torch's own, or the program has declared it in some other way."""
-    try:
-        __import__("torch")
-    except ImportError:
-        return False
-    return bool(sys.modules["torch"]._C._jit_get_schemas_for_operator(name))
+    promising = {
+        registry.view(row)
+        for row in registry.table.rows()
+        if row.state == "loaded"
+        and any(name.partition("::")[0] in namespaces for name in row.provides or ())
+    }
+    return [library for library in registry.libraries() if library in {*providers, *promising}]
 
 
 def _load_providers(

@@ -105,7 +105,7 @@ def _loading_subclass(original: Any, namespace: str) -> type:
         except AttributeError:
             if not name.startswith("__"):
                 for registry in list(_watched.get(namespace, ())):
-                    registry._trigger(lambda trigger: _raise_cause(trigger, f"{namespace}::{name}"))
+                    registry.trigger(lambda trigger: _raise_cause(trigger, f"{namespace}::{name}"))
             raise
 
     members = {"__getattribute__": get_attribute, "__getattr__": get_missing}
@@ -115,26 +115,28 @@ def _loading_subclass(original: Any, namespace: str) -> type:
 
 
 def _load(holder: Any, original: type, namespace: str, name: str) -> None:
-    def load(trigger: Trigger) -> None:
-        generation = trigger.registry.generation
-        trigger.load_namespace(namespace, "torch")
-        if trigger.unreported and not _has_operator(holder, original, name):
-            trigger.explain_miss((f"{namespace}::{name}", ""))  # The caller is about to be told.
-        with mutex:
-            if trigger.unfinished or generation != trigger.registry.generation:
+    from lazyops.registry.catalog import in_namespace
+
+    def load(registry: Registry, trigger: Trigger) -> None:
+        def note_settled(_: None) -> None:
+            if trigger.loader.unfinished:
                 return
             registries = _watched[namespace]
-            registries[trigger.registry] = generation
-            libraries = trigger.catalog.in_namespace(namespace)
+            registries[registry] = registry.generation
+            rows = in_namespace(registry.table, namespace)
             # After a failure the hook stays, to give the cause.
-            if all(each.state == "loaded" for each in libraries if each.kind == "torch"):
-                del registries[trigger.registry]
+            if all(row.state == "loaded" for row in rows if registry.view(row).kind == "torch"):
+                del registries[registry]
             if not registries:
                 holder.__class__ = original
 
+        registry.table.settle(lambda: trigger.load_namespace(namespace, "torch"), note_settled)
+        if trigger.reports.unreported and not _has_operator(holder, original, name):
+            trigger.explain_miss(f"{namespace}::{name}")  # The caller is about to be told.
+
     for registry, settled_at in list(_watched[namespace].items()):
         if settled_at != registry.generation:
-            registry._trigger(load)
+            registry.trigger(lambda trigger: load(registry, trigger))  # noqa: B023
 
 
 def _has_operator(holder: Any, original: Any, name: str) -> bool:
@@ -145,6 +147,6 @@ def _has_operator(holder: Any, original: Any, name: str) -> bool:
 
 
 def _raise_cause(trigger: Trigger, name: str) -> None:
-    error: UnknownOpError = trigger.explain_miss((name, ""))
+    error: UnknownOpError = trigger.explain_miss(name)
     if error.__cause__:
         raise error

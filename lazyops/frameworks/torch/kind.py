@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import Any
 
 from lazyops._native import dl
 from lazyops.binary.contents import have_same_bytes, strings_in
+from lazyops.binary.elf.symbols import Symbols, read_symbols
 from lazyops.errors import LoadError
-from lazyops.kinds.framework import Declared, FrameworkLibrary, make_picklable
+from lazyops.frameworks.base import FrameworkKind
+from lazyops.kinds.base import Declared, OnDemand
 from lazyops.kinds.native import dlopen
 
-if TYPE_CHECKING:
-    from lazyops.kinds.base import Key, Operator, Reduce
+# torch::Library::Library, the stable ABI's counterpart, and the older c10::RegisterOperators.
+_REGISTRARS = ("_ZN5torch7LibraryC", "aoti_torch_library_init_", "_ZN3c1017RegisterOperators")
 
 
-class TorchLibrary(FrameworkLibrary):
-    kind = "torch"
+class TorchKind(FrameworkKind):
+    module = "torch"
     title = "PyTorch"
     distribution = "torch"
     # torch keeps the overloads that an operator has when it is first looked up.
@@ -25,52 +27,54 @@ class TorchLibrary(FrameworkLibrary):
 
     _before: set[str] | None = None
 
-    def check(self) -> None:
-        super().check()
-        if not self._is_there() and (namespaces := self._namespaces_at_risk()):
-            self.suspicion = LoadError(
-                self.path,
-                "duplicate_op",
-                f"it would abort the process: another library has already registered "
-                f"{' or '.join(namespaces)} with torch",
-                "load one build of it only; one that adds to a namespace needs "
-                "TORCH_LIBRARY_FRAGMENT",
-            )
+    @staticmethod
+    def recognises_symbols(symbols: Symbols) -> bool:
+        return any(name.startswith(_REGISTRARS) for name in symbols.undefined)
 
-    def load(self) -> None:
+    def declare(self, path: str) -> None:
+        self.path = path
+        read_symbols(path)  # A damaged file fails here, before the seconds that torch takes.
+
+    def check_before_load(self, path: str) -> LoadError | None:
+        super().check_before_load(path)
+        if self._is_there() or not (namespaces := self._namespaces_at_risk()):
+            return None
+        return LoadError(
+            path,
+            "duplicate_op",
+            f"it would abort the process: another library has already registered "
+            f"{' or '.join(namespaces)} with torch",
+            "load one build of it only; one that adds to a namespace needs TORCH_LIBRARY_FRAGMENT",
+        )
+
+    def load(self, path: str) -> OnDemand:
+        """After Ctrl-C it is called again, and must remember what was there before."""
         if self._before is None and self._is_there():
-            overloads = self._overloads_in_file()
-            self._declare({_operator_name(overload) for overload in overloads})
-            return
+            return OnDemand(sorted(set(map(_operator_name, self._overloads_in_file()))), self._find)
         if self._before is None:
             self._before = self._overloads()
         try:
             # The dispatcher must not change under a thread that is starting a call.
-            dlopen(self.path, keep_gil=True)
+            dlopen(path, keep_gil=True)
         except LoadError as error:
             if error.reason == "undefined_symbol" and re.search(
                 r"\b(at|c10|torch)::|torch_", error.detail
             ):
                 error.hint = self.rebuild_hint()
             raise
-        self.framework.ops.loaded_libraries.add(os.path.realpath(self.path))
+        self.framework.ops.loaded_libraries.add(os.path.realpath(path))
         added = set(map(_operator_name, self._overloads() - self._before))
         extended = added & set(map(_operator_name, self._before))
         self._refresh_overloads(extended)
-        self._declare(added - extended)
+        return OnDemand(sorted(added - extended), self._find)
 
-    def operator(self, key: Key, reduce: Reduce) -> Operator:
-        namespace, _, name = key[0].partition("::")
-        packet: Operator = getattr(getattr(self.framework.ops, namespace), name)
-        make_picklable(packet, reduce)
-        return packet
+    def declaration_of(self, name: str) -> Declared:
+        schemas = self.framework._C._jit_get_schemas_for_operator(name)
+        return Declared("; ".join(map(str, schemas)) or name)
 
-    def _declare(self, names: set[str]) -> None:
-        schemas_of = self.framework._C._jit_get_schemas_for_operator
-        self.declarations = {
-            (name, ""): Declared("; ".join(map(str, schemas_of(name))) or name)
-            for name in sorted(names)
-        }
+    def _find(self, name: str) -> Any:
+        namespace, _, name = name.partition("::")
+        return getattr(getattr(self.framework.ops, namespace), name)
 
     def _refresh_overloads(self, names: set[str]) -> None:
         for namespace, _, name in (name.partition("::") for name in names):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import lazyops
-from lazyops.formats.onnx_model import custom_operators
+from lazyops.frameworks.onnxruntime.model import custom_operators
 from support import DIGITS, compile_library, is_mapped, run_python
 from support.frameworks import cut_copy, onnx_extensions_library, onnx_model, upper_case_node
 

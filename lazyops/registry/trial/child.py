@@ -9,17 +9,17 @@ import resource
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from lazyops._native import dl
 from lazyops.binary.elf import identity_at
 from lazyops.errors import LoadError
-from lazyops.kinds import open_library
+from lazyops.kinds.build import Build, FileChanged
 
 _MAX_ALARM_SECONDS = 2**31 - 1
 
 
-def main(reports: int) -> None:
+def main() -> None:
     job = json.load(sys.stdin)
     # A crash here is an expected result, and a hang must end even if the parent is killed.
     faulthandler.disable()
@@ -29,26 +29,29 @@ def main(reports: int) -> None:
 
     def report(stage: str, **details: object) -> None:
         if os.getpid() == child:  # A constructor may fork.
-            with open(reports, "w", closefd=False) as pipe:
+            with open(job["reports"], "w", closefd=False) as pipe:
                 print(json.dumps({"stage": stage, **details}), file=pipe)
 
+    def announce(suspicion: object) -> None:
+        before.update(dl.loaded_libraries())
+        report("loading")
+
+    before: set[tuple[str, str]] = set()
     try:
-        identity = identity_at(job["path"])
-        library = open_library(job["path"], job["kind"])
-        library.prepare()
+        build = Build(job["path"], job["kind"])
+        build.prepare()
         _replay(job["replay"], job["shared"], report)
         report("checking")
-        library.check()
-        before = set(dl.loaded_libraries())
-        report("loading")
-        library.load()
+        with suppress(FileChanged):  # The parent is about to see that too.
+            build.load(announce, nullcontext())
     except LoadError as error:
         report("refused", error=[error.reason, error.detail, error.hint])
     else:
         files = {path: identity_at(path) for path, _ in set(dl.loaded_libraries()) - before}
-        declared = (library.declarations or {}).items()
+        files[build.path] = build.file.identity if build.file else None
+        declared = (build.declarations() or {}).items()
         operators = [[*key, each.signature, each.doc] for key, each in declared]
-        report("passed", files={**files, job["path"]: identity}, operators=operators)
+        report("passed", files=files, operators=operators)
     # Destructors are not on trial.
     os._exit(0)
 

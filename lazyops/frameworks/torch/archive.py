@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -52,6 +53,15 @@ def names_in_archive(file: BinaryIO) -> Names:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"the archive is cut off or damaged ({error})") from None
     return Names({name for name in operators if not name.startswith(_BUILT_IN)}, classes)
+
+
+def torch_has(name: str) -> bool:
+    """Whether it is torch's own, or the program has declared it in some other way."""
+    try:
+        __import__("torch")
+    except ImportError:
+        return False
+    return bool(sys.modules["torch"]._C._jit_get_schemas_for_operator(name))
 
 
 def _is_program(member: str) -> bool:

@@ -1,0 +1,1 @@
+"""ONNX Runtime: its libraries, and the choice of them for a model."""

@@ -1,0 +1,211 @@
+"""One file or module in the hands of its kind: read, and then loaded at most once in a process."""
+
+from __future__ import annotations
+
+import time
+from _thread import _local
+from collections.abc import Callable, Iterable, Mapping
+
+from lazyops._native import dl
+from lazyops.binary.contents import Fingerprint
+from lazyops.errors import LoadError, StillLoading
+from lazyops.kinds import MODULE, address_of, bundled, resolve
+from lazyops.kinds.base import Kind
+from lazyops.kinds.imports import with_claim
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+    from typing import Any, TypeVar
+
+    from lazyops.kinds.base import Declaration, Key, Operator, Reduce
+
+    # Comes between the checks and the load, with what the checks fear but cannot prove.
+    Gate = Callable[[LoadError | None], object]
+    Result = TypeVar("Result")
+
+_classes: dict[str, type[Kind]] = {}
+# Every file loaded so far, by any registry, under its kind and the hash of its start.
+_loaded_files: dict[tuple[type, int], list[Build]] = {}
+_this_thread = _local()
+
+
+class FileChanged(Exception):
+    """The file is no longer the one that was read."""
+
+
+class Build:
+    """Making it reads the file, and runs none of its code. Without `kind`, the file says.
+
+    Whatever goes wrong in a kind, then or later, is a LoadError.
+    """
+
+    # Once it is loaded: itself, or the copy of it that was loaded first.
+    loaded: Build | None = None
+    operators: Mapping[str, Operator]
+    seconds = 0.0
+    _error: LoadError | None = None
+
+    def __init__(self, path: str, kind: str | None = None) -> None:
+        self.path = path
+        # Taken before the file is read, so that no change can fall between the two unseen.
+        self.file = None if kind == MODULE else Fingerprint(path)
+        self._read_as(kind or "native")
+        if not kind and self.names is None and (recognised := _recognise(path)):
+            self._read_as(recognised)
+
+    def _read_as(self, kind: str) -> None:
+        self.kind_name = kind
+        self.kind: Kind = self._ask(lambda path: _class_of(kind, path)())
+        # The kind's own name for each key. None until the load, if it cannot be known before.
+        self.names = self._ask(lambda path: _by_key(self.kind.declare(path)))
+
+    def _ask(self, method: Callable[[str], Result]) -> Result:
+        try:
+            return method(self.path)
+        except (LoadError, StillLoading):
+            raise
+        except Exception as error:
+            from lazyops.kinds.failures import explain_failure
+
+            raise explain_failure(self.path, self.kind_name, error) from error
+
+    def offers(self, is_wanted: Callable[[str], bool]) -> dict[str, list[str]]:
+        """The engines of each name that it is known to have."""
+        engines: dict[str, list[str]] = {}
+        for name, engine in self.names or ():
+            if is_wanted(name):
+                engines.setdefault(name, []).append(engine)
+        return engines
+
+    def declarations(self) -> dict[Key, Declaration] | None:
+        if self.names is None:
+            return None
+        return {key: self.kind.declaration_of(name) for key, name in self.names.items()}
+
+    def operator(self, key: Key, reduce: Reduce) -> Operator:
+        assert self.names
+        return self.kind.make_picklable(self.operators[self.names[key]], reduce)
+
+    def is_stale(self) -> bool:
+        return not self.loaded and self.file is not None and self.file.has_changed()
+
+    def is_copy_of(self, other: Build) -> bool:
+        return bool(self.file and other.file and self.file.is_copy_of(other.file))
+
+    def prepare(self) -> None:
+        self._ask(self.kind.import_framework)
+
+    def load(self, gate: Gate, file_lock: AbstractContextManager[Any]) -> None:
+        """All threads get the one outcome. Also raises FileChanged and StillLoading."""
+        loading, started = loading_here(), time.perf_counter()
+        if self.path in loading:
+            raise StillLoading
+        try:
+            _this_thread.loading = (*loading, self.path)
+            self.prepare()
+            # Files load one at a time, so that each is checked beside all that came before.
+            claim = "files" if self.file else f"module {self.path}"
+            with_claim(claim, lambda: self._load_once(gate, file_lock, started))
+        finally:
+            _this_thread.loading = loading
+
+    def _load_once(self, gate: Gate, lock: AbstractContextManager[Any], started: float) -> None:
+        if self._error:
+            raise self._error
+        if self.loaded:
+            return
+        try:
+            if self.file:
+                with lock:
+                    self._load_file(self.file, gate)
+            else:
+                gate(None)
+                self._start([])
+        except LoadError as error:
+            self._error = error
+            raise
+        finally:
+            self.seconds = time.perf_counter() - started
+
+    def _load_file(self, file: Fingerprint, gate: Gate) -> None:
+        if file.has_changed():
+            raise FileChanged
+        alike = _loaded_files.setdefault((type(self.kind), file.hash_of_start()), [])
+        if original := next(filter(self.is_copy_of, alike), None):
+            self.kind, self.names, self.operators = (
+                original.kind,
+                original.names,
+                original.operators,
+            )
+            self.loaded = original
+            return
+        gate(self._ask(self.kind.check_before_load))
+        if file.has_changed():
+            raise FileChanged
+        try:
+            self._start(alike)
+        except KeyboardInterrupt:
+            # Python raises this once dlopen has returned, and the library is there to stay.
+            if not self.loaded and dl.is_loaded(self.path):
+                self._start(alike)
+            raise
+
+    def _start(self, alike: list[Build]) -> None:
+        self._ask(self._take_operators)
+        alike.append(self)
+        self.loaded = self
+
+    def _take_operators(self, path: str) -> None:
+        operators = self.kind.load(path)
+        if not isinstance(operators, Mapping):
+            raise TypeError(f"load must return a mapping of names to functions, got {operators!r}")
+        if isinstance(operators, dict) and not all(map(callable, operators.values())):
+            raise TypeError(f"load must return functions, got {operators!r}")
+        if absent := set((self.names or {}).values()).difference(operators):
+            raise LookupError(f"declare lists {min(absent)!r}, but load did not return it")
+        self.operators = operators
+        if self.names is None:
+            self.names = _by_key(operators)
+
+
+def loading_here() -> tuple[str, ...]:
+    """The paths and modules that this thread is in the middle of loading."""
+    return getattr(_this_thread, "loading", ())
+
+
+def _class_of(kind: str, path: str) -> type[Kind]:
+    if kind not in _classes:
+        try:
+            found = resolve(address_of(kind))
+            if not (isinstance(found, type) and issubclass(found, Kind)):
+                raise TypeError(f"{found!r} is not a subclass of lazyops.Kind")
+        except Exception as error:
+            message = f"its kind {kind} cannot be used: {type(error).__name__}: {error}"
+            hint = "install the package that has this kind, or correct `kind`"
+            raise LoadError(path, "unknown_kind", message, hint) from error
+        _classes[kind] = found
+    return _classes[kind]
+
+
+def _recognise(path: str) -> str | None:
+    from lazyops.binary.elf.symbols import read_symbols
+
+    try:
+        symbols = read_symbols(path)
+    except LoadError:
+        return None  # The system's loader may do better with its symbol table.
+    kinds: Iterable[str] = bundled().KINDS
+    return next((kind for kind in kinds if _class_of(kind, path).recognises_symbols(symbols)), None)
+
+
+def _by_key(names: Iterable[str] | None) -> dict[Key, str] | None:
+    if names is None:
+        return None
+    keys = {}
+    for label in (names,) if isinstance(names, str) else names:
+        if not isinstance(label, str):
+            raise TypeError(f"the name of an operator is a string, got {label!r}")
+        name, _, engine = label.partition("[")
+        keys[name, engine[:-1]] = label
+    return keys

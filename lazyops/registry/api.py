@@ -1,0 +1,434 @@
+"""The objects that a program holds. Each is a view of a table, or a value that refers to one."""
+
+from __future__ import annotations
+
+import os
+
+from lazyops.errors import UnknownOpError
+from lazyops.registry.locks import as_trigger
+from lazyops.registry.table import BUILT_IN, ENTRY_POINT, ORIGINS, Table, is_switched_on
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from contextlib import AbstractContextManager
+    from types import ModuleType
+    from typing import Any, Literal, TypeVar
+
+    from lazyops.errors import LoadError
+    from lazyops.kinds.base import Declaration, Key, Kind, Operator
+    from lazyops.registry.carried import Request
+    from lazyops.registry.table import Handler, Row
+    from lazyops.registry.trigger import Trigger
+
+    Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+    Callback = TypeVar("Callback", bound="Callable[[Library], object]")
+    Result = TypeVar("Result")
+else:
+    ModuleType = type(os)
+
+
+class Registry:
+    """Requests for libraries, the operators that they have yielded, and an error handler."""
+
+    def __init__(self) -> None:
+        self.table = Table()
+        self.ops = Namespace(self, "")
+        self._views: dict[str, Library] = {}
+
+    def register(
+        self,
+        path: Path,
+        *,
+        provides: str | Iterable[str] | None = None,
+        kind: str | type[Kind] | None = None,
+        requires: Path | Library | Iterable[Path | Library] = (),
+        fallbacks: Path | Iterable[Path] = (),
+        isolate: bool | float = False,
+    ) -> Library:
+        """Ask for a shared library, without opening it. Asking again adds to the request.
+
+        `provides` lists what it offers, as names or "namespace::*", and keeps it unopened until
+        one of them is needed. `requires` are loaded first. `fallbacks` are other builds, tried in
+        order. `isolate` tries it in a child process first; a number is the limit in seconds.
+        """
+        if kind is not None:
+            from lazyops.kinds import checked_name
+
+            kind = checked_name(kind)
+        if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
+            raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
+        path = _absolute(path)
+        request: dict[str, Any] = {"kind": kind, "isolate": isolate}
+        if provides is not None:
+            request["provides"] = _checked_names(provides)
+        if fallbacks:
+            request["fallbacks"] = tuple(map(_absolute, _listed(fallbacks)))
+        if requires:
+            request["requires"] = self._requirements(path, _listed(requires))
+        library = self.add(path, request)
+        return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
+
+    def register_module(self, name: str, *, provides: str | Iterable[str] | None = None) -> Library:
+        """Ask for a Python module that declares operators with `op`, without importing it."""
+        if not isinstance(name, str):
+            raise TypeError(f"register_module takes the name of a module, got {name!r}")
+        if "/" in name or "" in name.split("."):
+            raise ValueError(f"{name!r} is not the name of a module, like 'acme.ops'")
+        names = None if provides is None else _checked_names(provides)
+        library = self.add(name, {"kind": "python", "provides": names})
+        return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
+
+    def lookup(self, name: str, engine: str | None = None) -> Operator:
+        """The operator, loaded if need be. An engine that it lacks gives way to the default."""
+        key = name, engine or ""
+        found = self.table.answers.get(key) or self.resolve([key])[key]
+        if isinstance(found, UnknownOpError):
+            raise found
+        return found
+
+    def has_op(self, name: str, engine: str | None = None) -> bool:
+        """Whether `lookup` would succeed. It loads the provider to find out."""
+        key = name, engine or ""
+        return key in self.table.answers or self.trigger(lambda t: t.find(key) is not None)
+
+    def resolve(self, keys: Iterable[Key]) -> dict[Key, Operator | UnknownOpError]:
+        """Look up many (name, engine or "") in one trigger, as creating a net does."""
+        known: dict[Key, Any] = {key: self.table.answers.get(key) for key in keys}
+        if self.table.answers and all(known.values()):
+            return known
+        return self.trigger(lambda trigger: trigger.resolve(known))
+
+    def refresh(self) -> None:
+        """Load every pending request, entry points included. Built-in plugins stay on demand."""
+        self.trigger(lambda trigger: trigger.refresh())
+
+    def list_ops(self) -> list[str]:
+        """The names on offer, loaded or not. It reads manifests and loads nothing."""
+        return self.trigger(lambda trigger: trigger.list_ops())
+
+    def libraries(self, *, installed: bool = False) -> list[Library]:
+        """Those known so far, by precedence. `installed` looks for built-ins and entry points."""
+        if installed:
+            self.trigger(lambda trigger: trigger.discover(BUILT_IN, ENTRY_POINT))
+        return list(map(self.view, self.table.rows()))
+
+    def set_error_handler(self, handler: Handler | None) -> Handler | None:
+        """Have each LoadError passed to `handler`, or to none. Returns the previous handler."""
+        return self.table.set_handler(handler)
+
+    def error_handler(self, handler: Handler | None) -> AbstractContextManager[None]:
+        """Set the handler, for all threads, until the end of a `with` block."""
+        return _HandlerBlock(self.table, handler)
+
+    def snapshot(self, ops: Iterable[str] | None = None, *, describe: bool = False) -> Snapshot:
+        """The explicit requests, or those that may provide `ops`, as a value that pickles.
+
+        `describe` fills in `provides` from the manifests, so that whoever restores the snapshot
+        opens only the files that they use.
+        """
+        from lazyops.registry.carried import requests_for
+
+        names = None if ops is None else set(_listed(ops))
+        return Snapshot(as_trigger(lambda: requests_for(self.table, names, describe)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_registry, (self.snapshot(), self is default_registry)
+
+    def __repr__(self) -> str:
+        return f"<Registry of {len(self.table.rows())} libraries>"
+
+    # The rest, and `table`, is for lazyops itself.
+
+    @property
+    def handler(self) -> Handler | None:
+        return self.table.handler
+
+    @property
+    def generation(self) -> int:
+        return self.table.generation
+
+    def add(self, path: str, request: dict[str, Any]) -> Library:
+        row = self.table.add(path, request)
+        if row.kind and row.provides:
+            from lazyops.kinds import bundled
+
+            bundled().note_request(self, row.kind, row.provides)
+        return self.view(row)
+
+    def view(self, row: Row) -> Library:
+        return self._views.setdefault(row.path, Library(self, row.path))
+
+    def trigger(self, work: Callable[[Trigger], Result]) -> Result:
+        def run() -> Result:
+            from lazyops.registry.trigger import Trigger
+
+            with Trigger(self.table, self._reduce_operator) as trigger:
+                return work(trigger)
+
+        return as_trigger(run)
+
+    def way_back_to(self, path: str) -> tuple[Snapshot, bool]:
+        from lazyops.registry.carried import requests_of
+
+        return Snapshot(requests_of(self.table, [self.table[path]])), self is default_registry
+
+    def _reduce_operator(self, path: str, key: Key) -> tuple[Any, ...]:
+        return restore_operator, (*self.way_back_to(path), *key)
+
+    def _requirements(self, path: str, requires: list[Path | Library]) -> tuple[str, ...]:
+        """Adds none of them unless all are valid."""
+        paths = [each.path if isinstance(each, Library) else _absolute(each) for each in requires]
+        if path in paths:
+            raise ValueError(f"{path} would require itself")
+        for each in requires:
+            if isinstance(each, Library) and self._views.get(each.path) is not each:
+                raise ValueError(f"{each.path} is required, but belongs to another registry")
+        rows = (
+            self.table.get(each) or self.table.add(each, {"provides": frozenset()})
+            for each in paths
+        )
+        return tuple(row.path for row in rows)
+
+
+class Library:
+    """A file or a Python module that a registry knows. `path` is absolute, or a module's name."""
+
+    def __init__(self, registry: Registry, path: str) -> None:
+        self.path = path
+        self._registry = registry
+
+    @property
+    def _row(self) -> Row:
+        return self._registry.table[self.path]
+
+    @property
+    def state(self) -> Literal["pending", "loaded", "failed"]:
+        return self._row.state
+
+    @property
+    def error(self) -> LoadError | None:
+        return self._row.error
+
+    @property
+    def kind(self) -> str | None:
+        """None while neither the request nor the file has said."""
+        return build.kind_name if (build := self._row.build) else self._row.kind
+
+    @property
+    def origin(self) -> str:
+        return ORIGINS[self._row.origin]
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """The names that it offers, as far as they are known without opening anything."""
+        return self._row.ops
+
+    @property
+    def loaded_for(self) -> str | None:
+        return self._row.loaded_for
+
+    @property
+    def loaded_path(self) -> str | None:
+        return build.loaded.path if (build := self._row.loaded_build) and build.loaded else None
+
+    @property
+    def load_seconds(self) -> float | None:
+        return build.seconds if (build := self._row.loaded_build) else None
+
+    def describe(self) -> Mapping[Key, Declaration] | None:
+        """The `signature` and `doc` of each (name, engine). None if only loading would tell.
+
+        Raises LoadError for a file that cannot be read, and leaves it to a trigger to report that.
+        """
+        return self._registry.trigger(lambda trigger: trigger.describe(self._row))
+
+    def load(self) -> Library:
+        """Load it now. A failure goes to the handler or, if there is none, is raised."""
+        self._registry.trigger(lambda trigger: trigger.load_only(self._row))
+        return self
+
+    def retry(self) -> Library:
+        """Forget its failure, and those of the libraries that it requires, and `load` it."""
+        from importlib import invalidate_caches
+
+        invalidate_caches()  # A missing module or framework may have been installed since.
+        self._registry.table.forget_failures(self.path)
+        return self.load()
+
+    def on_load(self, callback: Callback) -> Callback:
+        """Call `callback(library)` once, when it has loaded, which may be now."""
+        if not self._registry.table.add_callback(self.path, lambda: callback(self)):
+            callback(self)
+        return callback
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_library, (*self._registry.way_back_to(self.path), self.path, self._row.kind)
+
+    def __repr__(self) -> str:
+        return f"<Library {self.path!r} {self.state}>"
+
+
+class Namespace(ModuleType):
+    """Operators as attributes: `ops.Add`, `ops.acme.Scale`.
+
+    It is a module because a tracing compiler asks a module for an attribute, and with any other
+    object would try to trace the loading.
+    """
+
+    __slots__ = ("_prefix", "_registry")
+
+    def __init__(self, registry: Registry, prefix: str) -> None:
+        self._registry = registry
+        self._prefix = prefix
+        # The dictionary holds this and the answers. On the class, it would slow each hit too.
+        vars(self)["__getattr__"] = self._find
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def __name__(self) -> str:  # type: ignore[override]
+        return f"lazyops.ops.{self._prefix}".rstrip(".:")
+
+    def _find(self, name: str) -> Any:
+        if name.startswith("_"):  # inspect, pickle and notebooks probe for such names.
+            raise AttributeError(name)
+        inner = None if self._prefix else Namespace(self._registry, f"{name}::")
+        try:
+            return self._registry.trigger(
+                lambda t: t.attribute(vars(self), self._prefix, name, inner)
+            )
+        except AttributeError as error:
+            if isinstance(error, UnknownOpError):
+                raise
+            # From a handler or a callback. To `hasattr` it would pass for a missing operator.
+            raise RuntimeError(f"looking up {self._prefix}{name} raised {error!r}") from error
+
+    def __dir__(self) -> list[str]:
+        names = (name for name in self._registry.list_ops() if name.startswith(self._prefix))
+        return sorted({name.removeprefix(self._prefix).partition("::")[0] for name in names})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Namespace, (self._registry, self._prefix)
+
+    def __repr__(self) -> str:
+        return f"<operators {self._prefix}*>"
+
+
+class _HandlerBlock:
+    def __init__(self, table: Table, handler: Handler | None) -> None:
+        self._table = table
+        self._handler = handler
+
+    def __enter__(self) -> None:
+        self._table.set_handler(self._handler, block=self)
+
+    def __exit__(self, *exception: object) -> None:
+        self._table.end_block(self)
+
+
+class Snapshot:
+    """Requests in order of precedence, as a value that pickles."""
+
+    def __init__(self, requests: tuple[Request, ...]) -> None:
+        self.requests = requests
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every file that it names."""
+        files = (request for request in self.requests if request.kind != "python")
+        return tuple(path for request in files for path in (request.path, *request.fallbacks))
+
+    def restore(
+        self, registry: Registry | None = None, *, fetch: Callable[[str], str] | None = None
+    ) -> list[Library]:
+        """Register the requests, by default with the default registry, and load none.
+
+        `fetch(path)` is called when a file is first needed and is not there. It returns the path
+        of a copy, or raises LoadError.
+        """
+        add = (registry or default_registry).add
+        libraries = {each.path: add(each.path, each.fields(fetch)) for each in self.requests}
+        # A library may require one that was registered after it, so those are linked afterwards.
+        for request in self.requests:
+            requires = tuple(libraries[path].path for path in request.requires)
+            add(request.path, {"provides": frozenset(), "requires": requires})
+        return list(libraries.values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self.requests == other.requests
+
+    def __hash__(self) -> int:
+        return hash(self.requests)
+
+    def __repr__(self) -> str:
+        return f"Snapshot(requests={self.requests!r})"
+
+
+def restore_registry(snapshot: Snapshot, is_default: bool) -> Registry:
+    """The requests of a registry of one's own go to a new one, where they clash with nothing."""
+    registry = default_registry if is_default else Registry()
+    snapshot.restore(registry)
+    return registry
+
+
+def restore_library(snapshot: Snapshot, is_default: bool, path: str, kind: str | None) -> Library:
+    """The request, with the state that it has in this process."""
+    registry = restore_registry(snapshot, is_default)
+    registry.libraries(installed=not snapshot.requests)
+    row = registry.table.get(path)
+    return (
+        registry.view(row) if row else registry.add(path, {"kind": kind, "provides": frozenset()})
+    )
+
+
+def restore_operator(snapshot: Snapshot, is_default: bool, name: str, engine: str) -> Operator:
+    from lazyops.registry.carried import DeferredOperator
+
+    registry = restore_registry(snapshot, is_default)
+    reduced = restore_operator, (snapshot, is_default, name, engine)
+    return registry.table.answers.get((name, engine)) or DeferredOperator(registry.lookup, reduced)
+
+
+for _pickled in (Snapshot, restore_registry, restore_library, restore_operator):
+    _pickled.__module__ = "lazyops.registry.snapshots"
+Registry.__module__ = Library.__module__ = Namespace.__module__ = "lazyops.registry"
+
+
+def _listed(items: Any) -> list[Any]:
+    is_one = isinstance(items, (str, bytes, Library)) or hasattr(items, "__fspath__")
+    return [items] if is_one else list(items)
+
+
+def _absolute(path: Path) -> str:
+    text = path if type(path) is str else os.fsdecode(path)
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
+    if text[0] != "/":
+        text = f"{os.getcwd()}/{text}"
+    if "/." not in text and "//" not in text:
+        return text
+    if "/../" in text:
+        # After a symbolic link, ".." is not the folder that it seems to be.
+        folder, _, rest = text.rpartition("/../")
+        text = os.path.join(os.path.realpath(f"{folder}/.."), rest.lstrip("/"))
+    return os.path.normpath(text)
+
+
+def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
+    names = frozenset([provides] if isinstance(provides, (str, bytes)) else provides)
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"provides takes names of operators, got {name!r}")
+        namespace, separator, last = name.rpartition("::")
+        # A namespace may be a domain, such as com.example.ops.
+        is_namespace = namespace.replace(".", "_").replace("-", "_").isidentifier()
+        is_in_namespace = is_namespace and (last == "*" or last.isidentifier())
+        if not (is_in_namespace if separator else last.isidentifier()):
+            raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
+    return names
+
+
+default_registry = Registry()

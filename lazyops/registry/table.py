@@ -1,0 +1,290 @@
+"""The state of a registry, and the only code that changes it.
+
+A row is an immutable value. To change one: read it, work with no lock held, and `swap`, which does
+nothing if the row has moved meanwhile. `settle` then goes round again.
+"""
+
+from __future__ import annotations
+
+from posix import environ
+
+from lazyops._native.dl import file_id
+from lazyops.registry.locks import mutex
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Any, Literal, TypeVar
+
+    from lazyops.errors import LoadError
+    from lazyops.kinds.base import Key, Operator
+    from lazyops.kinds.build import Build
+
+    Handler = Callable[[LoadError], object]
+    Result = TypeVar("Result")
+
+# Where a request comes from, in order of precedence.
+ORIGINS = ("explicit", "built-in", "declared", "entry point")
+EXPLICIT, BUILT_IN, DECLARED, ENTRY_POINT = range(4)
+# The row of what the program declared with `op`.
+PROGRAM = "<this program>"
+# The changes by which a library is read anew.
+UNREAD = {"build": None, "offers": None}
+
+
+class Request:
+    """What was asked for. `path` is absolute, or the name of a module."""
+
+    path: str
+    origin = EXPLICIT
+    # Lower comes first: the origin, and then the order of asking.
+    rank: tuple[int, int]
+    kind: str | None = None
+    provides: frozenset[str] | None = None
+    requires: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+    isolate: bool | float = False
+    fetch: Callable[[str], str] | None = None
+    is_listed = True
+
+    def may_provide(self, name: str) -> bool:
+        return self.provides is None or not self.provides.isdisjoint((name, wildcard_for(name)))
+
+
+class Progress:
+    """How far a request has come."""
+
+    state: Literal["pending", "loaded", "failed"] = "pending"
+    error: LoadError | None = None
+    # Why each earlier build failed, and the build now in hand.
+    passed_over: tuple[LoadError, ...] = ()
+    build: Build | None = None
+    # The engines of each name, once those have been checked against other libraries.
+    offers: dict[str, list[str]] | None = None
+    loaded_for: str | None = None
+    callbacks: tuple[Callable[[], object], ...] = ()
+
+
+class Row(Request, Progress):
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.__dict__ = fields
+
+    def but(self, **changes: Any) -> Row:
+        return Row(vars(self) | changes)
+
+    @property
+    def loaded_build(self) -> Build | None:
+        return self.build if self.state == "loaded" else None
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        if self.offers is not None:
+            return tuple(self.offers)
+        return tuple(sorted(name for name in self.provides or () if not name.endswith("*")))
+
+
+class Table:
+    def __init__(self) -> None:
+        # Moves whenever a lookup could give another answer, or has a load to do.
+        self.generation = 0
+        self.answers: dict[Key, Operator] = {}
+        # The origins whose libraries have been looked for.
+        self.discovered: frozenset[int] = frozenset()
+        self._version = 0  # Moves at every change.
+        self._rows: dict[str, Row] = {}
+        self._aliases: dict[str | bytes, str] = {}  # Further paths, and inodes.
+        self._ranks: dict[str | None, dict[str, tuple[int, int]]] = {}  # See `about`.
+        self._operators: dict[tuple[str, Key], Operator] = {}
+        self._remembered: list[tuple[dict[Any, Any], object]] = []
+        self._handlers: dict[object, Handler | None] = {None: None}
+
+    def settle(
+        self, work: Callable[[], Result], commit: Callable[[Result], object] | None = None
+    ) -> Result:
+        """Repeat `work` until the table stands still while it runs. This is the only retry.
+
+        A handler, a library's own code or another thread may move it at any point, and so does
+        each step of a load. `commit` gets the result that counts, before anything can move again.
+        """
+        while True:
+            with mutex:
+                version = self._version
+            result = work()
+            with mutex:
+                if version == self._version:
+                    if commit:
+                        commit(result)
+                    return result
+
+    def __getitem__(self, path: str) -> Row:
+        return self._rows[path]
+
+    def get(self, path: str) -> Row | None:
+        return self._rows.get(self._aliases.get(path, path))
+
+    def rows(self) -> list[Row]:
+        with mutex:
+            listed = [row for row in self._rows.values() if row.is_listed]
+        return sorted(listed, key=lambda row: row.rank)
+
+    def about(
+        self, *topics: str | None, before: tuple[int, int] = (len(ORIGINS), 0)
+    ) -> Iterator[Row]:
+        """By precedence, the rows under these topics, each as it is when it is reached.
+
+        A row is under each name that it promises or offers, and under that name's "namespace::".
+        Until it is read it is under its "namespace::*" too, or under None if it promises nothing.
+        Some rows that no longer belong may come as well.
+        """
+        ranks: dict[str, tuple[int, int]] = {}
+        with mutex:
+            for topic in topics:
+                ranks.update(self._ranks.get(topic, ()))
+        paths = sorted([path for path in ranks if ranks[path] < before], key=ranks.__getitem__)
+        return filter(None, map(self._rows.get, paths))
+
+    def namespaces(self) -> set[str]:
+        with mutex:
+            return {topic.rpartition("::")[0] for topic in self._ranks if topic} - {""}
+
+    def add(self, path: str, request: dict[str, Any]) -> Row:
+        """Take the fields of a new row, or add them to the request for the same file."""
+        inode = file_id(path) if path[0] == "/" else None
+        with mutex:
+            old = self._rows.get(self._aliases.get(path, path))
+            # A deleted file's inode may have gone to another.
+            if not old and inode in self._aliases and file_id(self._aliases[inode]) == inode:
+                old = self._rows[self._aliases[inode]]
+                self._aliases[path] = old.path
+            request["path"], request["rank"] = path, (request.get("origin", 0), self._version)
+            row = self._extend(old, Row(request)) if old else self._put(Row(request), True)
+            if inode:
+                self._aliases[inode] = row.path
+            return row
+
+    def _extend(self, old: Row, new: Row) -> Row:
+        if new.kind and old.kind not in (None, new.kind):
+            raise ValueError(f"{old.path} is registered as {old.kind}, not as {new.kind}")
+        for path in new.requires:
+            if old.path in self.with_requirements([path]):
+                raise ValueError(f"{old.path} would require itself, through {path}")
+        promises = [each for each in (old.provides, new.provides) if each is not None]
+        changes = {
+            "origin": min(old.origin, new.origin),
+            "rank": min(old.rank, new.rank),
+            "kind": new.kind or old.kind,
+            "provides": promises[0] | promises[1] if len(promises) == 2 else None,
+            "requires": tuple(dict.fromkeys(old.requires + new.requires)),
+            "fallbacks": tuple(dict.fromkeys(old.fallbacks + new.fallbacks)),
+            # A number of seconds says more than True.
+            "isolate": old.isolate or True if new.isolate is True else new.isolate or old.isolate,
+            "fetch": new.fetch or old.fetch,
+        }
+        if all(getattr(old, field) == value for field, value in changes.items()):
+            return old
+        row = old.but(**changes)
+        if row.state == "pending":
+            row = row.but(**UNREAD)
+        elif row.build and row.offers is not None:
+            row = row.but(offers=row.build.offers(row.may_provide))
+        return self._put(row, True)
+
+    def with_requirements(self, paths: Iterable[str]) -> set[str]:
+        found = list(paths)
+        for path in found:
+            found += set(self._rows[path].requires).difference(found)
+        return set(found)
+
+    def swap(self, row: Row, **changes: Any) -> Row | None:
+        """The new row, or None if `row` is out of date. Dropping its offers drops the answers."""
+        with mutex:
+            if self._rows[row.path] is not row:
+                return None
+            return self._put(row.but(**changes), changes.get("offers", {}) is None)
+
+    def forget_failures(self, path: str) -> None:
+        with mutex:
+            for row in map(self._rows.__getitem__, self.with_requirements([path])):
+                if row.state == "failed":
+                    self.swap(row, state="pending", error=None, passed_over=(), **UNREAD)
+
+    def add_callback(self, path: str, callback: Callable[[], object]) -> bool:
+        """False if it is too late, since the library is loaded."""
+        with mutex:
+            row = self._rows[path]
+            return row.state != "loaded" and bool(
+                self.swap(row, callbacks=(*row.callbacks, callback))
+            )
+
+    def declare(self, key: Key, operator: Operator) -> None:
+        """A later declaration replaces an earlier one, as when a notebook's cell runs again."""
+        unlisted = {"provides": frozenset(), "is_listed": False}
+        with mutex:
+            row = self.add(PROGRAM, {"origin": DECLARED, "state": "loaded", **unlisted})
+            offers = dict(row.offers or {})
+            offers[key[0]] = list(dict.fromkeys([*offers.get(key[0], ()), key[1]]))
+            self._operators[PROGRAM, key] = operator
+            self._put(row.but(offers=offers), True)
+
+    def note_discovered(self, origin: int) -> None:
+        with mutex:
+            self.discovered |= {origin}
+
+    def _put(self, row: Row, changes_answers: bool) -> Row:
+        """Ctrl-C may end this anywhere: the index can then say too much, but never too little."""
+        self._version += 1
+        if changes_answers:
+            self.generation += 1
+            for answers, key in self._remembered:
+                answers.pop(key, None)
+            self._remembered.clear()
+        promises = (None,) if row.provides is None else row.provides
+        for topic in promises if row.offers is None else (*row.offers, *(row.provides or ())):
+            self._ranks.setdefault(topic, {})[row.path] = row.rank
+            if topic and "::" in topic and (row.offers is not None or topic[-1] != "*"):
+                self._ranks.setdefault(wildcard_for(topic)[:-1], {})[row.path] = row.rank
+        self._rows[row.path] = row
+        for topic in promises if row.offers is not None else ():
+            if topic is None or topic[-1] == "*":
+                self._ranks.get(topic, {}).pop(row.path, None)
+        return row
+
+    def remember(self, answers: dict[Any, Any], key: object, answer: object) -> None:
+        """For a `commit`: keep an answer until the generation moves."""
+        self._remembered.append((answers, key))
+        answers[key] = answer
+
+    def operator(self, path: str, key: Key, made: Operator | None = None) -> Operator | None:
+        """A library has one object for each operator: the first that was `made`."""
+        with mutex:
+            if made is None:
+                return self._operators.get((path, key))
+            return self._operators.setdefault((path, key), made)
+
+    @property
+    def handler(self) -> Handler | None:
+        with mutex:
+            return self._handlers[next(reversed(self._handlers))]
+
+    def set_handler(self, handler: Handler | None, block: object = None) -> Handler | None:
+        """Until `end_block(block)`. With no block, replace and return the one in force."""
+        if handler is not None and not callable(handler):
+            raise TypeError(f"an error handler is a function or None, got {handler!r}")
+        with mutex:
+            previous = self.handler
+            self._handlers[block or next(reversed(self._handlers))] = handler
+        return previous
+
+    def end_block(self, block: object) -> None:
+        with mutex:
+            self._handlers.pop(block, None)
+
+
+def wildcard_for(name: str) -> str:
+    """The entry of `provides` that stands for the whole namespace of a name."""
+    return name.rpartition("::")[0] + "::*"
+
+
+def is_switched_on(variable: bytes) -> bool:
+    # This is the dictionary behind os.environ, which raises and catches twice for a missing name.
+    return environ.get(variable, b"").lower() not in (b"", b"0", b"false", b"no", b"off")
