@@ -1,8 +1,8 @@
-"""Python values as the Argument messages of an operator, and back."""
+"""The Argument messages of an operator: Python values as them and back, and the nets in them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
@@ -80,3 +80,19 @@ def argument_value(argument: Any) -> Any:
 
 def attributes_of(op_def: Any) -> dict[str, Any]:
     return {argument.name: argument_value(argument) for argument in op_def.arg}
+
+
+def nested_nets(op_def: Any) -> Iterator[Any]:
+    """The NetDefs that an operator's own arguments hold."""
+    for argument in op_def.arg:
+        if argument.HasField("n"):
+            yield argument.n
+        yield from argument.nets
+
+
+def walk(net_def: Any) -> Iterator[Any]:
+    """Every OperatorDef of a net, each followed by those of the nets in its arguments."""
+    for op_def in net_def.op:
+        yield op_def
+        for inner in nested_nets(op_def):
+            yield from walk(inner)

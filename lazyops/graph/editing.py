@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from lazyops.formats.arguments import nested_nets, walk
 from lazyops.formats.messages import NetDef
 
 
@@ -26,11 +27,10 @@ def clone(
 
 def _rename(net_def: NetDef, renames: Mapping[str, str]) -> None:
     lists: list[Any] = [net_def.external_input, net_def.external_output]
-    for op_def in net_def.op:
+    for op_def in walk(net_def):
         lists += [op_def.input, op_def.output, op_def.control_input]
-        for argument in op_def.arg:
-            for inner in [argument.n] if argument.HasField("n") else argument.nets:
-                _rename(inner, renames)
+        for inner in nested_nets(op_def):
+            lists += [inner.external_input, inner.external_output]
     for names in lists:
         names[:] = [renames.get(name, name) for name in names]
 

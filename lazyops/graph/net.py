@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from lazyops.formats.arguments import walk
 from lazyops.formats.messages import NetDef
 from lazyops.graph.operators import configure
 from lazyops.graph.references import BlobReference, GradientSlice
@@ -174,7 +175,7 @@ class Net:
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         state = {**vars(self), "_defined": set(), "_indexed_ops": -1}
         registry = state.pop("registry")
-        return registry.snapshot({op_def.type for op_def in self._proto.op}), state
+        return registry.snapshot({op_def.type for op_def in walk(self._proto)}), state
 
     def __setstate__(self, pickled: tuple[Any, dict[str, Any]]) -> None:
         snapshot, state = pickled

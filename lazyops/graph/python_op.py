@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lazyops.errors import OpError
+from lazyops.formats.arguments import walk
 from lazyops.formats.messages import NetDef
 from lazyops.graph.net import Net
 
@@ -74,7 +75,7 @@ def export_functions(net_defs: Iterable[NetDef]) -> dict[str, PythonFunctions]:
     tokens = (
         argument.s.decode()
         for net_def in net_defs
-        for op_def in net_def.op
+        for op_def in walk(net_def)
         if op_def.type in ("Python", "PythonGradient")
         for argument in op_def.arg
         if argument.name == "token"

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lazyops.formats.arguments import make_argument
-from lazyops.formats.messages import NetDef, OperatorDef
+from lazyops.formats.arguments import make_argument, walk
+from lazyops.formats.messages import NetDef
 from lazyops.graph import BlobReference, Net, scoped
 from lazyops.train.model import Model
 
@@ -38,12 +38,14 @@ def export(
 
 def extract_predictor(net: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
     """The part of a NetDef that predicts. Its external inputs are `inputs`, then the weights."""
-    forward = [_for_prediction(operator) for operator in _without_training(net.op)]
-    known = {name for operator in forward for name in (*operator.input, *operator.output)}
+    forward = NetDef(op=_without_training(net.op))
+    for operator in walk(forward):
+        _set_for_prediction(operator)
+    known = {name for operator in forward.op for name in (*operator.input, *operator.output)}
     for name in (*inputs, *outputs):
         if name not in known:
             raise ValueError(f"the forward pass of net '{net.name}' has no blob '{name}'")
-    operators = _needed(forward, set(inputs), set(outputs))
+    operators = _needed(forward.op, set(inputs), set(outputs))
     external = dict.fromkeys(inputs)
     made: set[str] = set()
     for operator in operators:
@@ -96,15 +98,11 @@ def _needed(operators: Sequence[Any], given: set[str], needed: set[str]) -> list
     return kept[::-1]
 
 
-def _for_prediction(original: Any) -> Any:
-    if original.type not in ("Dropout", "SpatialBN"):
-        return original
-    operator = OperatorDef()
-    operator.CopyFrom(original)
-    del operator.output[1:], operator.arg[:]
-    operator.arg.extend(argument for argument in original.arg if argument.name != "is_test")
-    operator.arg.append(make_argument("is_test", 1))
-    return operator
+def _set_for_prediction(operator: Any) -> None:
+    if operator.type in ("Dropout", "SpatialBN"):
+        kept = [argument for argument in operator.arg if argument.name != "is_test"]
+        del operator.output[1:], operator.arg[:]
+        operator.arg.extend([*kept, make_argument("is_test", 1)])
 
 
 def _blobs(names: str | Sequence[str]) -> list[BlobReference]:

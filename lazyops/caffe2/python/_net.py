@@ -12,7 +12,7 @@ from lazyops.caffe2.proto.caffe2_pb2 import CUDA, DeviceOption, NetDef, Operator
 from lazyops.caffe2.python import lazy
 from lazyops.caffe2.python._import_c_extension import Workspace, as_net_def
 from lazyops.errors import UnknownOpError
-from lazyops.formats.arguments import make_argument
+from lazyops.formats.arguments import make_argument, walk
 from lazyops.graph import BlobReference, editing, scoped, unique_net_name
 from lazyops.graph.net import _OpAdder
 from lazyops.registry import Registry
@@ -105,11 +105,12 @@ class Net(lazyops.graph.Net):
             self.add_op("Print", item if isinstance(item, BlobReference) else self.const(item), [])
 
     def AppendNet(self, net: Any, device_option: DeviceOption | None = None) -> Net:
-        start = len(self._proto.op)
-        editing.append(self.Proto(), as_net_def(net))
+        other = as_net_def(net)
         if device_option is not None:
-            for op_def in self._proto.op[start:]:
+            other = editing.clone(other)
+            for op_def in walk(other):
                 op_def.device_option.CopyFrom(device_option)
+        editing.append(self.Proto(), other)
         return self
 
     def extend_ops(self, new_ops: Iterable[OperatorDef]) -> None:
@@ -296,7 +297,7 @@ class Net(lazyops.graph.Net):
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         """The net can then be saved for Caffe2, but lazyops refuses to run it."""
         self._proto.device_option.CopyFrom(DeviceOption(device_type=CUDA, device_id=gpu_id))
-        for op_def in self._proto.op if use_cudnn else ():
+        for op_def in walk(self._proto) if use_cudnn else ():
             op_def.engine = "CUDNN"
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TypeVar
 
-from lazyops.formats.arguments import attributes_of
+from lazyops.formats.arguments import attributes_of, nested_nets, walk
 from lazyops.formats.messages import NetDef, OperatorDef, PlanDef
 
 Runnable = TypeVar("Runnable", OperatorDef, NetDef, PlanDef)
@@ -27,9 +27,11 @@ def with_root_folder(proto: Runnable, folder: str) -> Runnable:
 def _operators(proto: OperatorDef | NetDef | PlanDef) -> Iterator[OperatorDef]:
     if isinstance(proto, OperatorDef):
         yield proto
+        net_defs = nested_nets(proto)
     else:
-        for part in proto.op if isinstance(proto, NetDef) else proto.network:
-            yield from _operators(part)
+        net_defs = iter([proto] if isinstance(proto, NetDef) else proto.network)
+    for net_def in net_defs:
+        yield from walk(net_def)
 
 
 def _move_databases(op_def: OperatorDef, root: bytes) -> None:

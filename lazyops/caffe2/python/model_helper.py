@@ -14,6 +14,7 @@ from lazyops.caffe2.python import core
 from lazyops.caffe2.python.modeling import initializers
 from lazyops.caffe2.python.modeling.parameter_info import ParameterInfo, ParameterTags
 from lazyops.caffe2.python.optimizer_context import DEFAULT_OPTIM, OptimizerContext
+from lazyops.formats.arguments import walk
 from lazyops.graph import BlobReference, current_name_scope, editing, scoped
 from lazyops.train.exporting import extract_predictor
 from lazyops.train.update import Gradient, Role
@@ -229,7 +230,7 @@ def ExtractPredictorNet(
     predict = extract_predictor(net_proto, input_blobs, output_blobs)
     weights = list(predict.external_input[len(input_blobs) :])
     if device is not None:
-        for op in predict.op:
+        for op in walk(predict):
             op.device_option.CopyFrom(device)
     return core.Net(editing.clone(predict, renames), inplace=True), weights
 
