@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-if TYPE_CHECKING:
-    from lazyops.graph.net import Net as _Net
+
+class Origin(Protocol):
+    """What a reference needs of its net: attributes that add operators."""
+
+    def __getattr__(self, op_type: str) -> Any: ...
 
 
 class BlobReference(str):
@@ -15,9 +18,9 @@ class BlobReference(str):
     `blob.Op(more_inputs, outputs)` adds an operator to the net that it came from.
     """
 
-    net: _Net | None = None
+    net: Origin | None = None
 
-    def __new__(cls, name: str | bytes, net: _Net | None = None) -> Self:
+    def __new__(cls, name: str | bytes, net: Origin | None = None) -> Self:
         self = str.__new__(cls, name.decode() if isinstance(name, bytes) else name)
         self.net = net
         return self
@@ -58,7 +61,7 @@ class BlobReference(str):
 
     # Caffe2's programs call these on the results of every layer, so a subclass will not do.
 
-    def Net(self) -> _Net | None:
+    def Net(self) -> Origin | None:
         return self.net
 
     def GetNameScope(self) -> str:

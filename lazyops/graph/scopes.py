@@ -5,13 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lazyops.formats.messages import DeviceOption
-from lazyops.graph.references import BlobReference
-
-if TYPE_CHECKING:
-    from lazyops.graph.net import Net
+from lazyops.graph.references import BlobReference, Origin
 
 
 class _Scopes(threading.local):
@@ -47,7 +44,7 @@ def current_name_scope() -> str:
     return _scopes.blob_prefix
 
 
-def scoped(name: str | bytes, net: Net | None = None) -> BlobReference:
+def scoped(name: str | bytes, net: Origin | None = None) -> BlobReference:
     return BlobReference(full_names(name)[0], net)
 
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lazyops._native import engine
 from lazyops.errors import OpError, UnknownOpError
 from lazyops.formats.messages import DeviceTypeProto
 from lazyops.graph.operators import attributes_for
+from lazyops.registry import Registry
 from lazyops.runtime.python_step import python_step
 
-if TYPE_CHECKING:
-    from lazyops.runtime.workspace import Workspace
+
+class Bindings(Protocol):
+    """What the names in a net stand for."""
+
+    registry: Registry
+    blobs: engine.Blobs
 
 
 class CreatedNet:
@@ -31,7 +36,7 @@ class CreatedNet:
 
 
 def compile_program(
-    workspace: Workspace,
+    workspace: Bindings,
     op_defs: Sequence[Any],
     net_def: Any = None,
     *,
@@ -68,10 +73,13 @@ def compile_program(
             steps.append(
                 (operator, position, inputs[position], outputs[position], attributes, seed)
             )
+            continue
+        if create_step := getattr(operator, "create_step", None):
+            steps.append(create_step(workspace, op_def))
         else:
             place = _place(op_def, position, net_def)
-            steps.append(python_step(workspace, operator, op_def, attributes or {}, place))
-            python_outputs += outputs[position]
+            steps.append(python_step(workspace.blobs, operator, op_def, attributes or {}, place))
+        python_outputs += outputs[position]
     program = engine.Program(workspace.blobs, net_def.name if net_def else None, steps)
     for name in python_outputs:
         workspace.blobs.declare(name)

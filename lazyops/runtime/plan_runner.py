@@ -6,24 +6,33 @@ import itertools
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from lazyops._native import engine
 from lazyops.errors import OpError
 from lazyops.formats.messages import PlanDef
 from lazyops.graph import Net
 from lazyops.runtime.created_net import CreatedNet
 from lazyops.runtime.plan import Part, Plan, Step, blobs_written_here, nets_in
 from lazyops.runtime.plan_threads import Cancellation
-from lazyops.runtime.workspace import Workspace
 
 Action: TypeAlias = Callable[[], None]
 NetObserver: TypeAlias = Callable[[Net, CreatedNet], None]
 
 
+class Place(Protocol):
+    """What a plan needs of the workspace in which it runs."""
+
+    blobs: engine.Blobs
+
+    def create_net(self, net: Net) -> CreatedNet: ...
+    def new_child(self) -> Place: ...
+
+
 def run_plan(
-    workspace: Workspace,
+    workspace: Place,
     plan: Plan | Step | Any,
     *,
     cancellation: Cancellation | None = None,
@@ -49,7 +58,7 @@ class _Binder:
     """Creates the nets of steps in one workspace, for one thread, and returns what runs them."""
 
     def __init__(
-        self, workspace: Workspace, cancellation: Cancellation, on_create: NetObserver | None = None
+        self, workspace: Place, cancellation: Cancellation, on_create: NetObserver | None = None
     ) -> None:
         self._workspace = workspace
         self._cancellation = cancellation
@@ -80,7 +89,7 @@ class _Binder:
         return _Binder(self._workspace, self._cancellation, self._on_create).bind(part)
 
     def _run_in_child(self, step: Step) -> None:
-        binder = _Binder(Workspace(self._workspace), self._cancellation)
+        binder = _Binder(self._workspace.new_child(), self._cancellation)
         for part in step.parts:
             binder.declare_outputs(part)
         binder._bind_here(step)()
@@ -134,7 +143,7 @@ def _repeat_until(
             return
 
 
-def _stop_test(workspace: Workspace, step_name: str, blob: str) -> Callable[[], bool]:
+def _stop_test(workspace: Place, step_name: str, blob: str) -> Callable[[], bool]:
     blobs = workspace.blobs
     if not blobs.is_declared(blob):
         raise OpError(

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lazyops._native import engine
 from lazyops.errors import OpError
-
-if TYPE_CHECKING:
-    from lazyops.runtime.workspace import Workspace
 
 
 def python_step(
-    workspace: Workspace, operator: Any, op_def: Any, attributes: dict[str, Any], place: str
+    blobs: engine.Blobs, operator: Any, op_def: Any, attributes: dict[str, Any], place: str
 ) -> Callable[[], None]:
-    if create_step := getattr(operator, "create_step", None):
-        step: Callable[[], None] = create_step(workspace, op_def)
-        return step
-    inputs, outputs, blobs = op_def.input[:], op_def.output[:], workspace.blobs
+    inputs, outputs = op_def.input[:], op_def.output[:]
     prefix = f"{op_def.type}: "
     attributes = {name: _decoded(value) for name, value in attributes.items()}
     if hasattr(operator, "signature"):  # A framework's function has none, and takes no count.

@@ -37,6 +37,9 @@ class Workspace(MutableMapping[str, Any]):
         self._idle_programs: dict[bytes, engine.Program] = {}
         self._generation = -1
 
+    def new_child(self) -> Workspace:
+        return Workspace(self)
+
     def create_net(self, net: Net | Any) -> CreatedNet:
         """Load what a Net or NetDef needs and bind it to the blobs, for running many times."""
         if isinstance(net, Net):

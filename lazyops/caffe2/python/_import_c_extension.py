@@ -40,6 +40,14 @@ def as_net_def(net: Any) -> NetDef:
     return found.Proto() if isinstance(found, Net) else found
 
 
+def _as_plan(plan: Any) -> Any:
+    from lazyops.runtime.plan import Plan, Step
+
+    if isinstance(plan, Step):
+        return Plan([plan], name=plan.name)
+    return PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
+
+
 def blob_name(name: str | bytes) -> str:
     if isinstance(name, str):
         return name
@@ -148,14 +156,9 @@ class Workspace:
             self._run_plan(obj)
 
     def _run_plan(self, plan: Any) -> None:
-        from lazyops.caffe2.python import _plans
-        from lazyops.runtime.plan import Step
+        from lazyops.runtime.plan_runner import run_plan
 
-        if isinstance(plan, bytes):
-            plan = PlanDef.FromString(plan)
-        elif isinstance(plan, Step):
-            plan = _plans.Plan(plan)
-        _plans.run_plan(self.unwrapped, self._rooted(plan), create_net=self._keep_net)
+        run_plan(self.unwrapped, self._rooted(_as_plan(plan)), on_create=self._keep_net)
 
     def _keep_net(self, net: Net | NetDef, created: CreatedNet) -> None:
         self.nets[net.name] = CancellableNet(created)
@@ -212,6 +215,24 @@ def _apply(op_type: str, name: str, value: Any) -> Any:
     scratch[name] = value
     scratch.run_operator(make_operator(op_type, blob, blob, device_option=DeviceOption()))
     return scratch[name]
+
+
+class BackgroundPlan:
+    """A plan that runs on a thread of its own."""
+
+    def __init__(self, workspace: lazyops.runtime.Workspace, plan: Any) -> None:
+        from lazyops.runtime.plan_runner import run_plan
+        from lazyops.runtime.plan_threads import in_thread
+
+        self._outcome = in_thread(lambda: run_plan(workspace, _as_plan(plan)))
+
+    def is_done(self) -> bool:
+        return self._outcome.done()
+
+    def is_succeeded(self) -> bool:
+        """Waits for the end, and raises the plan's failure if it had one."""
+        self._outcome.result()
+        return True
 
 
 class Predictor:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from lazyops.caffe2.python._net import Net
-from lazyops.formats.messages import NetDef, PlanDef
+from lazyops.formats.messages import NetDef
 from lazyops.graph import Net as AnyNet
 from lazyops.graph import current_name_scope
-from lazyops.runtime import CreatedNet, Workspace, plan, plan_runner
+from lazyops.runtime import plan
 from lazyops.runtime.plan import Step
-from lazyops.runtime.plan_threads import in_thread
 
 
 class ExecutionStep(Step):
@@ -166,28 +165,3 @@ def to_execution_step(step_or_nets: Any, default_name: str | None = None) -> Exe
 
 def _is_builder(candidate: object) -> bool:
     return hasattr(type(candidate), "to_step")
-
-
-def run_plan(
-    workspace: Workspace,
-    runnable: Any,
-    create_net: Callable[[AnyNet, CreatedNet], None] | None = None,
-) -> None:
-    if isinstance(runnable, bytes):
-        runnable = PlanDef.FromString(runnable)
-    plan_runner.run_plan(workspace, runnable, on_create=create_net)
-
-
-class BackgroundPlan:
-    """A plan that runs on a thread of its own."""
-
-    def __init__(self, workspace: Workspace, runnable: Any) -> None:
-        self._outcome = in_thread(run_plan, workspace, runnable)
-
-    def is_done(self) -> bool:
-        return self._outcome.done()
-
-    def is_succeeded(self) -> bool:
-        """Waits for the end, and raises the plan's failure if it had one."""
-        self._outcome.result()
-        return True

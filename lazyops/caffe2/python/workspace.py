@@ -209,9 +209,7 @@ def RunPlan(plan_or_step: Any) -> bool:
 
 
 def RunPlanInBackground(plan_or_step: Any) -> Any:
-    from lazyops.caffe2.python._plans import BackgroundPlan
-
-    return BackgroundPlan(current(), plan_or_step)
+    return C.BackgroundPlan(current(), plan_or_step)
 
 
 def BenchmarkNet(
