@@ -40,6 +40,7 @@ def execute(options: argparse.Namespace) -> int:
     from lazyops.cli import npz
     from lazyops.formats.atomic_file import replacing
     from lazyops.formats.net_file import read_net
+    from lazyops.graph.dataflow import results_of
 
     if options.output:
         _check_output(options.output, [*options.nets, options.input, *options.library])
@@ -63,7 +64,7 @@ def execute(options: argparse.Namespace) -> int:
         raise CommandError(str(error)) from None
 
     results = {}
-    for name in options.fetch or _outputs_of(nets[-1]):
+    for name in options.fetch or results_of(nets[-1]):
         if name not in workspace:
             raise CommandError(f"no net made a blob named {name!r}")
         results[name] = npz.storable(name, workspace[name])
@@ -85,30 +86,18 @@ def _check_output(output: str, sources: list[str | None]) -> None:
 
 def _check_inputs_are_used(path: str, names: list[str], net: Any) -> None:
     """An init net often fills the input with a placeholder, so a wrong name would go unnoticed."""
-    read: dict[str, None] = {}
-    written: set[str] = set()
-    for op_def in net.op:
-        read.update((name, None) for name in op_def.input if name not in written)
-        written.update(op_def.output)
-    if read and read.keys().isdisjoint(names):
+    from lazyops.graph.dataflow import free_inputs
+
+    read = free_inputs(net)
+    if read and set(read).isdisjoint(names):
         raise CommandError(
             f"the last net reads none of the arrays in {path} ({_some(names)}); "
-            f"it reads {_some(list(read))}"
+            f"it reads {_some(read)}"
         )
 
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") or "it is empty"
-
-
-def _outputs_of(net: Any) -> list[str]:
-    """The declared outputs or, without any, the blobs that no later operator reads."""
-    unread: dict[str, None] = {}
-    for op_def in net.op:
-        for name in op_def.input:
-            unread.pop(name, None)
-        unread.update(dict.fromkeys(op_def.output))
-    return list(net.external_output or unread)
 
 
 def _describe_load(library: lazyops.Library, net: Any) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from lazyops.graph import GradientSlice
-from lazyops.testing.call import Backward, OpCall
+from lazyops.testing.call import OpCall
 
 Array = np.ndarray[Any, Any]
 
@@ -99,43 +99,10 @@ class _WeightedLoss:
         return total
 
 
-def estimate_squared_loss_gradient(
-    call: OpCall, index: int, outputs: Sequence[int], step: float, backward: Backward | None = None
-) -> tuple[Array, Array]:
-    """An input's gradient by the rule and by central differences, for half the sum of squares.
-
-    Only the first and the last three elements are estimated; the rest are the rule's.
-    """
-
-    def loss(value: Array) -> float:
-        results = call._with_input(index, value).run()
-        return sum(float(np.square(results[out], dtype=np.float64).sum()) for out in outputs) / 2
-
-    x, results = call._fed_inputs()[index], call.run()
-    seeds = {output: results[output] for output in outputs}
-    claimed = call._gradients(seeds, backward or call._backward(outputs))[index]
-    if claimed is None:
-        raise AssertionError(f"input {index} of {call!r} has no gradient")
-    gradient = dense_gradient(claimed, x, f"input {index} of {call!r}")
-    ends = {*range(x.size)[:3], *range(x.size)[-3:]}
-    estimate = gradient.copy()
-    estimate.flat[list(ends)] = central_differences(loss, x, ends, step)
-    return gradient, estimate
-
-
-def central_differences(
-    loss: Callable[[Array], float], x: Array, positions: Iterable[int], step: float
-) -> list[float]:
-    return [
-        (loss(_moved(x, position, step)) - loss(_moved(x, position, -step))) / (2 * step)
-        for position in positions
-    ]
-
-
 def _one_sided_slope(
     loss_change: Callable[[Array], float], x: Array, position: int, step: float
 ) -> float:
-    moved = _moved(x, position, step)
+    moved = nudged(x, position, step)
     # The dtype may not hold the step exactly.
     distance = float(moved.flat[position]) - float(x.flat[position])
     if not distance:
@@ -143,7 +110,7 @@ def _one_sided_slope(
     return loss_change(moved) / distance
 
 
-def _moved(x: Array, position: int, step: float) -> Array:
+def nudged(x: Array, position: int, step: float) -> Array:
     moved = x.copy()
     moved.flat[position] += step
     return moved

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from lazyops.runtime.shapes import infer_shapes
 from lazyops.testing.call import OpCall
 
 
@@ -72,19 +71,3 @@ def as_array(value: Any) -> np.ndarray[Any, Any]:
     texts = np.array(value, dtype=object)
     texts.flat[:] = [text.encode() if isinstance(text, str) else text for text in texts.flat]
     return texts
-
-
-def assert_shapes_are_inferred(call: OpCall, outputs: Sequence[Any]) -> None:
-    """Shape inference, which does not see the values of floats, must foresee these outputs."""
-    __tracebackhide__ = True
-    inputs = {
-        name: np.ones_like(value) if as_array(value).dtype.kind == "f" else value
-        for name, value in zip(call.op_def.input, call._fed_inputs(), strict=True)
-    }
-    inferred = infer_shapes([call.op_def], inputs, call._registry)
-    for name, output in zip(call.op_def.output, outputs, strict=True):
-        if isinstance(output, np.ndarray) and inferred.get(name) != (output.shape, output.dtype):
-            raise AssertionError(
-                f"{name!r} of {call!r} is {output.dtype}{list(output.shape)},"
-                f" but inference gave {inferred.get(name)}"
-            )

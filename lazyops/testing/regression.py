@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lazyops.formats.messages import OperatorDef
 from lazyops.graph.gradients import NoGradientError
 from lazyops.testing.call import OpCall
@@ -72,13 +70,6 @@ def require_recording(path: Path) -> Recording:
     return read_recording(path)
 
 
-def has_same_inputs(first: Recording, second: Recording) -> bool:
-    return len(first.inputs) == len(second.inputs) and all(
-        _describe(one) == _describe(other) and np.array_equal(as_array(one), as_array(other))
-        for one, other in zip(first.inputs, second.inputs, strict=True)
-    )
-
-
 def compare(actual: Recording, recorded: Recording, path: Path, rtol: float, atol: float) -> None:
     __tracebackhide__ = True
     name = recorded.op_def.type
@@ -88,8 +79,8 @@ def compare(actual: Recording, recorded: Recording, path: Path, rtol: float, ato
         )
     for index, (new, old) in enumerate(zip(actual.outputs, recorded.outputs, strict=True)):
         message = f"output {index} of {name} differs from {path}"
-        if _describe(new) != _describe(old):
-            raise AssertionError(f"{message}: it is {_describe(new)}, and was {_describe(old)}")
+        if describe(new) != describe(old):
+            raise AssertionError(f"{message}: it is {describe(new)}, and was {describe(old)}")
         if old is not None:
             assert_matches(new, old, rtol, atol, message)
     if recorded.is_from_caffe2 and not recorded.gradient_ops:
@@ -102,7 +93,7 @@ def compare(actual: Recording, recorded: Recording, path: Path, rtol: float, ato
         )
 
 
-def _describe(value: Any) -> str:
+def describe(value: Any) -> str:
     if value is None:
         return "unset"
     array = as_array(value)

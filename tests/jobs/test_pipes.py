@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 
 import lazyops
 from lazyops import jobs
-from lazyops.errors import OpError
-from lazyops.jobs import Dataset, List, Map, Queue, Scalar, Struct, TaskGroup, ops, pipe
-from lazyops.jobs.readers import (
+from lazyops.caffe2.python._stored import CachedReader, FileReader
+from lazyops.caffe2.python.dataio import (
     CompositeReader,
     CounterReader,
     ReaderWithDelay,
     ReaderWithTimeLimit,
 )
+from lazyops.errors import OpError
+from lazyops.jobs import Dataset, List, Map, Queue, Scalar, Struct, TaskGroup, ops, pipe
 from lazyops.jobs.records import from_blob_list, from_columns
-from lazyops.jobs.stored import CachedReader, FileReader
 
 NESTED = Struct(
     ("id", np.int64),

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from lazyops.caffe2.python.gradient_checker import assert_shapes_are_inferred
 from lazyops.errors import OpError
 from lazyops.graph import make_operator
 from lazyops.testing import OpCall, check_reference
-from lazyops.testing.reference import assert_shapes_are_inferred
 
 
 def test_a_right_reference_passes_and_the_outputs_come_back(x):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import find, given
 from hypothesis import strategies as st
 
-from lazyops.testing.segments import lengths, segment_ids
+from lazyops.caffe2.python._segments import lengths, segment_ids
 from lazyops.testing.strategies import elements, random_tensors, shapes, tensors
 
 DTYPES = st.sampled_from([np.float16, np.float32, np.float64, np.int8, np.uint16, np.int64, bool])

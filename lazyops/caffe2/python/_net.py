@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import lazyops.graph
 from lazyops.caffe2.proto.caffe2_pb2 import CUDA, DeviceOption, NetDef, OperatorDef
-from lazyops.caffe2.python import lazy
+from lazyops.caffe2.python import _editing, lazy
 from lazyops.caffe2.python._import_c_extension import Workspace, as_net_def
 from lazyops.errors import UnknownOpError
 from lazyops.formats.arguments import make_argument, walk
-from lazyops.graph import BlobReference, editing, scoped, unique_net_name
+from lazyops.graph import BlobReference, dataflow, scoped, unique_net_name
 from lazyops.graph.net import _OpAdder
 from lazyops.registry import Registry
 
@@ -34,7 +34,7 @@ class Net(lazyops.graph.Net):
         super().__init__(registry=registry)
         self.strict = False
         if isinstance(name_or_proto, NetDef):
-            self._proto = name_or_proto if inplace else editing.clone(name_or_proto)
+            self._proto = name_or_proto if inplace else _editing.clone(name_or_proto)
             name_or_proto = name_or_proto.name
         elif not isinstance(name_or_proto, str):
             raise TypeError(f"expected a name or a NetDef, got {type(name_or_proto).__name__}")
@@ -107,10 +107,10 @@ class Net(lazyops.graph.Net):
     def AppendNet(self, net: Any, device_option: DeviceOption | None = None) -> Net:
         other = as_net_def(net)
         if device_option is not None:
-            other = editing.clone(other)
+            other = _editing.clone(other)
             for op_def in walk(other):
                 op_def.device_option.CopyFrom(device_option)
-        editing.append(self.Proto(), other)
+        _editing.append(self.Proto(), other)
         return self
 
     def extend_ops(self, new_ops: Iterable[OperatorDef]) -> None:
@@ -132,10 +132,10 @@ class Net(lazyops.graph.Net):
         keep_schema: bool = True,
         update_external_list: bool = False,
     ) -> Net:
-        copy = editing.clone(self._proto, blob_remap, op_id_mask)
+        copy = _editing.clone(self._proto, blob_remap, op_id_mask)
         if update_external_list:
-            copy.external_input[:] = editing.free_inputs(copy)
-            copy.external_output[:] = editing.unread_outputs(copy)
+            copy.external_input[:] = dataflow.free_inputs(copy)
+            copy.external_output[:] = dataflow.unread_outputs(copy)
         clone = self._named(name, copy)
         clone.attachments.update((key, list(items)) for key, items in self.attachments.items())
         for role in ("input_record", "output_record"):
@@ -154,7 +154,7 @@ class Net(lazyops.graph.Net):
         if not isinstance(inputs, Mapping):
             inputs = dict(item if isinstance(item, tuple) else (item, item) for item in inputs)
         try:
-            part = editing.extract(self._proto, inputs, outputs, f"{name}/" if name else "")
+            part = _editing.extract(self._proto, inputs, outputs, f"{name}/" if name else "")
         except ValueError as error:
             raise AssertionError(str(error)) from None
         clone = self._named(name, part)

@@ -1,5 +1,5 @@
 """Reading a slow source once, and from a file after that."""
 
-from lazyops.jobs.stored import CachedReader
+from lazyops.caffe2.python._stored import CachedReader
 
 __all__ = ["CachedReader"]

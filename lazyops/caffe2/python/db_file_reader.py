@@ -1,5 +1,5 @@
 """Reading a dataset from a file."""
 
-from lazyops.jobs.stored import FileReader as DBFileReader
+from lazyops.caffe2.python._stored import FileReader as DBFileReader
 
 __all__ = ["DBFileReader"]

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import core, workspace
+from lazyops.caffe2.python._shapes import infer_shapes
 from lazyops.caffe2.python.device_checker import call_on
-from lazyops.testing.call import fetch_gradient
-from lazyops.testing.gradients import (
-    Array,
-    central_differences,
-    dense_gradient,
-    estimate_squared_loss_gradient,
-)
-from lazyops.testing.reference import assert_shapes_are_inferred
+from lazyops.testing.call import Backward, OpCall, fetch_gradient
+from lazyops.testing.gradients import Array, dense_gradient, nudged
+from lazyops.testing.reference import as_array
 
 
 def getGradientForOp(op: OperatorDef) -> tuple[list[OperatorDef], list[Any]]:
@@ -54,7 +50,7 @@ class GradientChecker:
         if grad_ops is not None:
             checked = op.input[input_to_check]
             backward = grad_ops, [f"{name}_grad" if name == checked else None for name in op.input]
-        gradient, estimate = estimate_squared_loss_gradient(
+        gradient, estimate = _estimate_squared_loss_gradient(
             call, input_to_check, outputs_with_grads, self._stepsize, backward
         )
         agree = np.allclose(gradient, estimate, rtol=self._threshold, atol=self._threshold)
@@ -83,7 +79,7 @@ class NetGradientChecker:
             return sum(float(output.sum()) for output in workspace.FetchBlobs(outputs_with_grad))
 
         x = input_values[input_to_check]
-        estimate = np.reshape(central_differences(loss, x, range(x.size), step_size), x.shape)
+        estimate = np.reshape(_central_differences(loss, x, range(x.size), step_size), x.shape)
         workspace.FeedBlob(input_to_check, x)
         _assert_close(gradient, estimate, threshold, f"the gradient of {input_to_check}")
 
@@ -107,6 +103,55 @@ class NetGradientChecker:
         for result in results[1:]:
             for label, first, other in zip(labels, results[0], result, strict=True):
                 _assert_close(other, first, threshold, label)
+
+
+def assert_shapes_are_inferred(call: OpCall, outputs: Sequence[Any]) -> None:
+    """Shape inference, which does not see the values of floats, must foresee these outputs."""
+    __tracebackhide__ = True
+    inputs = {
+        name: np.ones_like(value) if as_array(value).dtype.kind == "f" else value
+        for name, value in zip(call.op_def.input, call._fed_inputs(), strict=True)
+    }
+    inferred = infer_shapes([call.op_def], inputs, call._registry)
+    for name, output in zip(call.op_def.output, outputs, strict=True):
+        if isinstance(output, np.ndarray) and inferred.get(name) != (output.shape, output.dtype):
+            raise AssertionError(
+                f"{name!r} of {call!r} is {output.dtype}{list(output.shape)},"
+                f" but inference gave {inferred.get(name)}"
+            )
+
+
+def _estimate_squared_loss_gradient(
+    call: OpCall, index: int, outputs: Sequence[int], step: float, backward: Backward | None = None
+) -> tuple[Array, Array]:
+    """An input's gradient by the rule and by central differences, for half the sum of squares.
+
+    Only the first and the last three elements are estimated; the rest are the rule's.
+    """
+
+    def loss(value: Array) -> float:
+        results = call._with_input(index, value).run()
+        return sum(float(np.square(results[out], dtype=np.float64).sum()) for out in outputs) / 2
+
+    x, results = call._fed_inputs()[index], call.run()
+    seeds = {output: results[output] for output in outputs}
+    claimed = call._gradients(seeds, backward or call._backward(outputs))[index]
+    if claimed is None:
+        raise AssertionError(f"input {index} of {call!r} has no gradient")
+    gradient = dense_gradient(claimed, x, f"input {index} of {call!r}")
+    ends = {*range(x.size)[:3], *range(x.size)[-3:]}
+    estimate = gradient.copy()
+    estimate.flat[list(ends)] = _central_differences(loss, x, ends, step)
+    return gradient, estimate
+
+
+def _central_differences(
+    loss: Callable[[Array], float], x: Array, positions: Iterable[int], step: float
+) -> list[float]:
+    return [
+        (loss(nudged(x, position, step)) - loss(nudged(x, position, -step))) / (2 * step)
+        for position in positions
+    ]
 
 
 def _run_with_gradients(

@@ -18,13 +18,13 @@ from numpy.typing import DTypeLike
 from lazyops.caffe2.proto import caffe2_pb2
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import core, test_util, workspace
+from lazyops.caffe2.python._segments import lengths as lengths
+from lazyops.caffe2.python._segments import segment_ids as segment_ids
 from lazyops.caffe2.python.device_checker import DeviceChecker, call_on
-from lazyops.caffe2.python.gradient_checker import GradientChecker
+from lazyops.caffe2.python.gradient_checker import GradientChecker, assert_shapes_are_inferred
 from lazyops.testing import strategies
 from lazyops.testing.call import OpCall
-from lazyops.testing.reference import assert_matches, assert_shapes_are_inferred, pair_outputs
-from lazyops.testing.segments import lengths as lengths
-from lazyops.testing.segments import segment_ids as segment_ids
+from lazyops.testing.reference import assert_matches, pair_outputs
 from lazyops.testing.strategies import Array
 
 Strategy = st.SearchStrategy[Any]

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lazyops import train
-from lazyops.caffe2.python import core
+from lazyops.caffe2.python import _editing, core
 from lazyops.caffe2.python.modeling import initializers
 from lazyops.caffe2.python.modeling.parameter_info import ParameterInfo, ParameterTags
 from lazyops.caffe2.python.optimizer_context import DEFAULT_OPTIM, OptimizerContext
 from lazyops.formats.arguments import walk
-from lazyops.graph import BlobReference, current_name_scope, editing, scoped
+from lazyops.graph import BlobReference, current_name_scope, scoped
 from lazyops.train.exporting import extract_predictor
 from lazyops.train.update import Gradient, Role
 
@@ -203,7 +203,7 @@ class ModelHelper(train.Model):
 
     def GetCompleteNet(self) -> core.Net:
         """The init net and the training net as one, which ConstructInitTrainNetfromNet splits."""
-        complete = editing.clone(self.Proto(), positions=())
+        complete = _editing.clone(self.Proto(), positions=())
         complete.name += "_complete_net"
         complete.op.extend([*self.InitProto().op, *self.Proto().op])
         for op in complete.op[: len(self.InitProto().op)]:
@@ -211,7 +211,7 @@ class ModelHelper(train.Model):
         return core.Net(complete)
 
     def ConstructInitTrainNetfromNet(self, net: core.Net) -> None:
-        init, rest = (editing.clone(net.Proto(), positions=()) for _ in range(2))
+        init, rest = (_editing.clone(net.Proto(), positions=()) for _ in range(2))
         for op in net.Proto().op:
             (init if _INIT_MARK in op.debug_info else rest).op.append(op)
         init.name += "_init"
@@ -232,7 +232,7 @@ def ExtractPredictorNet(
     if device is not None:
         for op in walk(predict):
             op.device_option.CopyFrom(device)
-    return core.Net(editing.clone(predict, renames), inplace=True), weights
+    return core.Net(_editing.clone(predict, renames), inplace=True), weights
 
 
 def _tag_list(tags: Tags) -> list[str]:

@@ -233,8 +233,8 @@ def InferShapesAndTypes(
     """Each blob's dimensions and data type, from those given or else from the current blobs."""
     import numpy as np
 
+    from lazyops.caffe2.python._shapes import infer_shapes
     from lazyops.formats.dtypes import to_data_type, to_dtype
-    from lazyops.runtime.shapes import infer_shapes
 
     values: Mapping[str, Any] = current()
     if blob_dimensions is not None:
@@ -253,7 +253,7 @@ def InferShapesAndTypes(
 
 def GetOperatorCost(operator: OperatorDef | bytes, blobs: Iterable[str]) -> tuple[int, int, int]:
     """Its floating-point operations, bytes written and bytes read, with these blobs as inputs."""
-    from lazyops.runtime.costs import operator_cost
+    from lazyops.caffe2.python._costs import operator_cost
 
     op_def = OperatorDef.FromString(StringifyProto(operator))
     return operator_cost(op_def, FetchBlobs(blobs), default_registry)

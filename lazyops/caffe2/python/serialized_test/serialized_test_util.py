@@ -14,15 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import hypothesis
+import numpy as np
 
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import hypothesis_test_util as hu
 from lazyops.caffe2.python import workspace
+from lazyops.caffe2.python.serialized_test._coverage import write_coverage_report
 from lazyops.testing import regression
 from lazyops.testing.call import OpCall
-from lazyops.testing.coverage import write_coverage_report
 from lazyops.testing.options import DEFAULT_FOLDER, options
-from lazyops.testing.recording import write_recording
+from lazyops.testing.recording import Recording, write_recording
+from lazyops.testing.reference import as_array
 
 # Stands for the folder of this name beside each test file.
 DATA_DIR = DEFAULT_FOLDER
@@ -154,9 +156,17 @@ class SerializedTestCase(hu.HypothesisTestCase):
                 write_coverage_report(report, folder, workspace.RegisteredOperators())
             return
         recorded = regression.require_recording(path)
-        if not regression.has_same_inputs(live, recorded):
+        if not _has_same_inputs(live, recorded):
             live = regression.replay(recorded, call, checked)
         regression.compare(live, recorded, path, rtol, atol)
+
+
+def _has_same_inputs(first: Recording, second: Recording) -> bool:
+    return len(first.inputs) == len(second.inputs) and all(
+        regression.describe(one) == regression.describe(other)
+        and np.array_equal(as_array(one), as_array(other))
+        for one, other in zip(first.inputs, second.inputs, strict=True)
+    )
 
 
 def testWithArgs() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lazyops.formats.arguments import nested_nets, walk
 from lazyops.formats.messages import NetDef
+from lazyops.graph.dataflow import free_inputs
 
 
 def clone(
@@ -33,26 +34,6 @@ def _rename(net_def: NetDef, renames: Mapping[str, str]) -> None:
             lists += [inner.external_input, inner.external_output]
     for names in lists:
         names[:] = [renames.get(name, name) for name in names]
-
-
-def free_inputs(net_def: NetDef) -> list[str]:
-    """The blobs that are read before any operator has written them."""
-    free: dict[str, None] = {}
-    written: set[str] = set()
-    for op_def in net_def.op:
-        free.update((name, None) for name in op_def.input if name not in written)
-        written.update(op_def.output)
-    return list(free)
-
-
-def unread_outputs(net_def: NetDef) -> list[str]:
-    """The blobs whose last value no operator reads."""
-    unread: dict[str, None] = {}
-    for op_def in net_def.op:
-        for name in op_def.input:
-            unread.pop(name, None)
-        unread.update(dict.fromkeys(op_def.output))
-    return list(unread)
 
 
 def extract(
