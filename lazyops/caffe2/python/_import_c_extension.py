@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -235,33 +234,15 @@ class BackgroundPlan:
         return True
 
 
-class Predictor:
-    """Runs an init net once, then a predict net on request, in a child of the current workspace."""
+class Predictor(lazyops.runtime.Predictor):
+    """It runs in a child of the current workspace, and gives only the declared outputs."""
 
     def __init__(self, init_net: Any, predict_net: Any) -> None:
-        net_def = as_net_def(predict_net)
-        self._inputs, self._outputs = net_def.external_input[:], net_def.external_output[:]
-        self._workspace = lazyops.runtime.Workspace(Workspace.current.unwrapped)
-        self._workspace.run(as_net(init_net))
-        for name in self._inputs:
-            self._workspace.blobs.declare(name)
-        self._net = self._workspace.create_net(net_def)
-        self._lock = threading.Lock()
+        net_def, parent = as_net_def(predict_net), Workspace.current.unwrapped
+        super().__init__(as_net(init_net), net_def, outputs=net_def.external_output, parent=parent)
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
-        """The external outputs, from values for the first external inputs, or values by name."""
-        if not isinstance(inputs, Mapping):
-            if len(inputs) > len(self._inputs):
-                raise RuntimeError(f"got {len(inputs)} values for the inputs {self._inputs}")
-            inputs = dict(zip(self._inputs, inputs, strict=False))
-        for name in inputs:
-            if not self._workspace.blobs.is_declared(name):
-                raise RuntimeError(f"net {self._net.name!r} has no input {name!r}")
-        with self._lock:
-            for name, value in inputs.items():
-                self._workspace[name] = value
-            self._net.run()
-            return [self._workspace[name] for name in self._outputs]
+        return super().run(inputs if isinstance(inputs, Mapping) else list(inputs))
 
 
 Workspace.current = Workspace()

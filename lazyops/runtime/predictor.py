@@ -1,0 +1,65 @@
+"""The Predictor: a saved model as a function of its inputs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lazyops.errors import OpError
+from lazyops.formats.messages import NetDef
+from lazyops.graph import Net
+from lazyops.graph.dataflow import results_of
+from lazyops.registry import Registry
+from lazyops.runtime.workspace import Workspace
+
+
+class Predictor:
+    """Runs an init net once, and then a predict net on request, in a workspace of its own.
+
+    `outputs` defaults to the net's external outputs or, if it declares none, to the blobs that no
+    later operator reads. `parent` and `registry` are the workspace's.
+    """
+
+    def __init__(
+        self,
+        init_net: Net | NetDef,
+        predict_net: Net | NetDef,
+        *,
+        outputs: str | Iterable[str] | None = None,
+        parent: Workspace | None = None,
+        registry: Registry | None = None,
+    ) -> None:
+        for net in init_net, predict_net:
+            if not isinstance(net, Net | NetDef):
+                raise TypeError(f"expected a Net, got {type(net).__name__}: Net.load reads a file")
+        net_def = predict_net.Proto() if isinstance(predict_net, Net) else predict_net
+        if outputs is None:
+            outputs = results_of(net_def)
+        self._inputs = net_def.external_input[:]
+        self._outputs = [outputs] if isinstance(outputs, str) else list(outputs)
+        self._workspace = Workspace(parent, registry=registry)
+        self._workspace.run(init_net)
+        for name in self._inputs:
+            self._workspace.blobs.declare(name)
+        self._net = self._workspace.create_net(predict_net)
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
+        """The outputs, from values by name, or from a list for the first external inputs."""
+        if not isinstance(inputs, Mapping):
+            if not isinstance(inputs, list | tuple):
+                raise TypeError(f"expected a list or a dict of inputs, got {type(inputs).__name__}")
+            if len(inputs) > len(self._inputs):
+                raise OpError(f"got {len(inputs)} values for the inputs {self._inputs}")
+            inputs = dict(zip(self._inputs, inputs, strict=False))
+        for name in inputs:
+            if not self._workspace.blobs.is_declared(name):
+                raise OpError(f"net {self._net.name!r} has no input {name!r}")
+        with self._lock:
+            self._workspace.update(inputs)
+            self._net.run()
+            try:
+                return [self._workspace[name] for name in self._outputs]
+            except KeyError as error:
+                raise OpError(f"net {self._net.name!r} made no output {error}") from None
