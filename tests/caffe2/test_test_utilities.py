@@ -1,14 +1,17 @@
 import importlib
+import os
 import subprocess
 import sys
+import unittest
 
 import hypothesis
 import numpy as np
 import pytest
 
-from lazyops.caffe2.python import core, gradient_checker, workspace
+from lazyops.caffe2.python import core, gradient_checker, test_util, workspace
 from lazyops.testing.options import options
 from lazyops.testing.recording import read_recording
+from support import run_python
 
 # Importing it loads Caffe2's profile, which the other tests must not get.
 from lazyops.caffe2.python import hypothesis_test_util as hu  # isort: skip
@@ -63,6 +66,86 @@ def test_gradient_checks_fail_a_wrong_gradient(case):
     wrong = [core.CreateOperator("Mul", ["x", "y_grad"], "x_grad")]
     with pytest.raises(AssertionError, match="wrong gradient for 'x' of Sqr"):
         case.assertGradientChecks(hu.cpu_do, SQUARE, [X], 0, [0], wrong, stepsize=0.01)
+
+
+def test_a_full_gradient_check_sees_the_middle_elements(case, monkeypatch):
+    x = np.linspace(1, 2, 7, dtype=np.float32)
+    wrong_in_the_middle = [
+        core.CreateOperator("GivenTensorFill", [], "k", shape=[7], values=[2.0, 2, 2, 9, 2, 2, 2]),
+        core.CreateOperator("Mul", ["x", "k"], "slope"),
+        core.CreateOperator("Mul", ["slope", "y_grad"], "x_grad"),
+    ]
+    monkeypatch.setenv("CAFFE2_FULL_GRAD_CHECK", "0")
+    case.assertGradientChecks(hu.cpu_do, SQUARE, [x], 0, [0], wrong_in_the_middle, stepsize=0.01)
+    monkeypatch.setenv("CAFFE2_FULL_GRAD_CHECK", "1")
+    case.assertGradientChecks(hu.cpu_do, SQUARE, [x], 0, [0], stepsize=0.01)
+    with pytest.raises(AssertionError, match="wrong gradient for 'x' of Sqr"):
+        case.assertGradientChecks(
+            hu.cpu_do, SQUARE, [x], 0, [0], wrong_in_the_middle, stepsize=0.01
+        )
+
+
+def test_the_environment_can_demand_that_inferred_shapes_are_right(monkeypatch, tmp_path):
+    (tmp_path / "sieve.py").write_text(
+        "import lazyops\n@lazyops.op('sieve::Positives(x) -> y')\ndef keep(x): return x[x > 0]"
+    )
+    program = """
+        import numpy as np, lazyops
+        from lazyops.caffe2.python import core, hypothesis_test_util as hu
+
+        def positives(x):
+            return x[x > 0]
+
+        def copy(inputs, outputs):
+            outputs[0].feed(inputs[0].data)
+
+        lazyops.register_module("sieve")
+        for op, reference in (
+            (core.CreateOperator("Sqr", "x", "y"), np.square),
+            (core.CreatePythonOperator(copy, ["x"], ["y"]), np.copy),  # Never inferred.
+            (core.CreateOperator("sieve::Positives", "x", "y"), positives),
+        ):
+            try:
+                hu.HypothesisTestCase().assertReferenceChecks(
+                    hu.cpu_do, op, [np.float32([1, -1])], reference
+                )
+                print("passed")
+            except AssertionError as error:
+                print("wrong" if "inference gave" in str(error) else error)
+    """
+    for setting, last in ("0", "passed"), ("1", "wrong"):
+        monkeypatch.setenv("CAFFE2_ASSERT_SHAPEINFERENCE", setting)
+        assert run_python(program, cwd=tmp_path).split() == ["passed", "passed", last]
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("0", "steady"), ("1", "flaky")])
+def test_flaky_tests_run_apart(monkeypatch, setting, expected):
+    ran = []
+
+    class Both(test_util.TestCase):
+        def test_steady(self):
+            ran.append("steady")
+
+        @test_util.caffe2_flaky
+        def test_flaky(self):
+            ran.append("flaky")
+
+    monkeypatch.setenv("CAFFE2_RUN_FLAKY_TESTS", setting)
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Both).run(unittest.TestResult())
+    assert (ran, len(result.skipped)) == ([expected], 1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "examples"),
+    [({}, 1000), ({"SANDCASTLE": "1"}, 50), ({"TW_JOB_USER": "sandcastle"}, 50)],
+)
+def test_the_environment_chooses_the_profile(variables, examples):
+    program = """
+        import hypothesis, lazyops.caffe2.python.hypothesis_test_util
+        print(hypothesis.settings().max_examples)
+    """
+    environment = {**os.environ, "CAFFE2_HYPOTHESIS_PROFILE": "debug", **variables}
+    assert int(run_python(program, env=environment)) == examples
 
 
 def test_device_checks_and_expected_errors(case):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -105,7 +106,9 @@ class NetGradientChecker:
                 _assert_close(other, first, threshold, label)
 
 
-def assert_shapes_are_inferred(call: OpCall, outputs: Sequence[Any]) -> None:
+def assert_shapes_are_inferred(
+    call: OpCall, outputs: Sequence[Any], *, may_give_up: bool = False
+) -> None:
     """Shape inference, which does not see the values of floats, must foresee these outputs."""
     __tracebackhide__ = True
     inputs = {
@@ -114,6 +117,8 @@ def assert_shapes_are_inferred(call: OpCall, outputs: Sequence[Any]) -> None:
     }
     inferred = infer_shapes([call.op_def], inputs, call._registry)
     for name, output in zip(call.op_def.output, outputs, strict=True):
+        if may_give_up and name not in inferred:
+            continue
         if isinstance(output, np.ndarray) and inferred.get(name) != (output.shape, output.dtype):
             raise AssertionError(
                 f"{name!r} of {call!r} is {output.dtype}{list(output.shape)},"
@@ -126,7 +131,8 @@ def _estimate_squared_loss_gradient(
 ) -> tuple[Array, Array]:
     """An input's gradient by the rule and by central differences, for half the sum of squares.
 
-    Only the first and the last three elements are estimated; the rest are the rule's.
+    Unless CAFFE2_FULL_GRAD_CHECK is 1, only the first and the last three elements are estimated,
+    and the rest are the rule's.
     """
 
     def loss(value: Array) -> float:
@@ -139,9 +145,11 @@ def _estimate_squared_loss_gradient(
     if claimed is None:
         raise AssertionError(f"input {index} of {call!r} has no gradient")
     gradient = dense_gradient(claimed, x, f"input {index} of {call!r}")
-    ends = {*range(x.size)[:3], *range(x.size)[-3:]}
+    positions = list(range(x.size))
+    if os.environ.get("CAFFE2_FULL_GRAD_CHECK") != "1":
+        del positions[3:-3]
     estimate = gradient.copy()
-    estimate.flat[list(ends)] = _central_differences(loss, x, ends, step)
+    estimate.flat[positions] = _central_differences(loss, x, positions, step)
     return gradient, estimate
 
 

@@ -38,6 +38,14 @@ def settings(*args: Any, **options: Any) -> hypothesis.settings:
     return hypothesis.settings(*args, **options)
 
 
+def is_sandcastle() -> bool:
+    return os.environ.get("SANDCASTLE") == "1" or os.environ.get("TW_JOB_USER") == "sandcastle"
+
+
+def is_travis() -> bool:
+    return "TRAVIS" in os.environ
+
+
 _PROFILES: dict[str, dict[str, Any]] = {
     "dev": {"max_examples": 10, "deadline": 10_000},
     "sandcastle": {"max_examples": 50, "deadline": 10_000, "derandomize": True},
@@ -49,7 +57,9 @@ for _name, _options in _PROFILES.items():
     hypothesis.settings.register_profile(
         _name, database=None, suppress_health_check=_HARMLESS, **_options
     )
-hypothesis.settings.load_profile(os.environ.get("CAFFE2_HYPOTHESIS_PROFILE", "dev"))
+hypothesis.settings.load_profile(
+    "sandcastle" if is_sandcastle() else os.environ.get("CAFFE2_HYPOTHESIS_PROFILE", "dev")
+)
 
 cpu_do = DeviceOption()
 cuda_do = gpu_do = DeviceOption(device_type=caffe2_pb2.CUDA)
@@ -251,8 +261,10 @@ class HypothesisTestCase(test_util.TestCase):
             for index, value in pairs:
                 message = f"{op.output[index]!r} of {call!r} differs from the reference"
                 assert_matches(outputs[index], value, threshold, atol, message)
-            if ensure_outputs_are_inferred:
-                assert_shapes_are_inferred(call, outputs)
+            if ensure_outputs_are_inferred or os.environ.get("CAFFE2_ASSERT_SHAPEINFERENCE") == "1":
+                assert_shapes_are_inferred(
+                    call, outputs, may_give_up=not ensure_outputs_are_inferred
+                )
             if grad_reference is not None:
                 if output_to_grad not in op.output:
                     raise ValueError("grad_reference needs output_to_grad, the name of an output")

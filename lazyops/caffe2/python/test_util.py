@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 import unittest
@@ -41,6 +42,16 @@ def str_compare(a: str | bytes, b: str | bytes, encoding: str = "utf8") -> bool:
     return first == second
 
 
+def caffe2_flaky(test_method: Any) -> Any:
+    """Marks a test that runs only when CAFFE2_RUN_FLAKY_TESTS is 1. No other test runs then."""
+    test_method.__caffe2_flaky__ = True
+    return test_method
+
+
+def is_flaky_test_mode() -> bool:
+    return os.environ.get("CAFFE2_RUN_FLAKY_TESTS") == "1"
+
+
 class TestCase(unittest.TestCase):
     """Each test starts with an empty current workspace, and another in `self.ws`."""
 
@@ -51,6 +62,9 @@ class TestCase(unittest.TestCase):
     assertRaisesRegexp = unittest.TestCase.assertRaisesRegex
 
     def setUp(self) -> None:
+        is_flaky = hasattr(getattr(self, self._testMethodName, None), "__caffe2_flaky__")
+        if is_flaky != is_flaky_test_mode():
+            self.skipTest("CAFFE2_RUN_FLAKY_TESTS=1 runs the flaky tests, and only those")
         self.ws = workspace.C.Workspace()
         workspace.ResetWorkspace()
 
