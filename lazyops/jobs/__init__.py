@@ -1,37 +1,41 @@
-"""Tasks, pipes of records, and checkpointed jobs, in one process or on a Dask cluster."""
+"""Tasks, pipes of records, and checkpointed jobs, in one process or on a Dask cluster.
+
+Each folder imports only from those before it: records, tasks, streams, checkpoints, dask.
+"""
 
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lazyops.jobs.checkpoints import (
+from lazyops.jobs.checkpoints.job import Job, epoch_limiter
+from lazyops.jobs.checkpoints.managers import (
     CheckpointManager,
     MultiNodeCheckpointManager,
     UploadTaskGroupBuilder,
 )
-from lazyops.jobs.dataset import Dataset
+from lazyops.jobs.checkpoints.runner import JobRunner
 from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostError
-from lazyops.jobs.fields import List, Map, Scalar, Struct
-from lazyops.jobs.job import Job, epoch_limiter
-from lazyops.jobs.nodes import Cluster, Node
-from lazyops.jobs.operations import ops
-from lazyops.jobs.pipeline import pipe
-from lazyops.jobs.queues import Queue
-from lazyops.jobs.readers import ReaderWithLimit
-from lazyops.jobs.records import const_record, feed_record, fetch_record, new_record
-from lazyops.jobs.runner import JobRunner
-from lazyops.jobs.session import LocalSession
-from lazyops.jobs.streams import Reader, Writer
-from lazyops.jobs.task import Task, TaskGroup, WorkspaceType, final_output
+from lazyops.jobs.former_names import keep_resolving
+from lazyops.jobs.records.fields import List, Map, Scalar, Struct
+from lazyops.jobs.records.values import const_record, feed_record, fetch_record, new_record
+from lazyops.jobs.streams.base import Reader, Writer
+from lazyops.jobs.streams.dataset import Dataset
+from lazyops.jobs.streams.pipeline import pipe
+from lazyops.jobs.streams.queues import Queue
+from lazyops.jobs.streams.readers import ReaderWithLimit
+from lazyops.jobs.tasks.nodes import Cluster, Node
+from lazyops.jobs.tasks.operations import ops
+from lazyops.jobs.tasks.session import LocalSession
+from lazyops.jobs.tasks.task import Task, TaskGroup, WorkspaceType, final_output
 from lazyops.runtime.plan import Plan, Step
 
 if TYPE_CHECKING:
-    from lazyops.jobs.dask_plugin import install_worker_plugin as install_worker_plugin
-    from lazyops.jobs.dask_session import DaskSession as DaskSession
+    from lazyops.jobs.dask.plugin import install_worker_plugin as install_worker_plugin
+    from lazyops.jobs.dask.session import DaskSession as DaskSession
 
 # These need an optional package, so `import *` leaves them out.
-_ON_DASK = {"DaskSession": "dask_session", "install_worker_plugin": "dask_plugin"}
+_ON_DASK = {"DaskSession": "dask.session", "install_worker_plugin": "dask.plugin"}
 
 __all__ = [
     "CheckpointError",
@@ -68,6 +72,8 @@ __all__ = [
     "ops",
     "pipe",
 ]
+
+keep_resolving()
 
 
 def __getattr__(name: str) -> Any:

@@ -122,7 +122,7 @@ def test_each_node_has_its_own_worker_and_workspace(client, registry):
             session.fetch("number", "third")
 
     def holds(session_id):
-        return session_id in sys.modules["lazyops.jobs.dask_nodes"]._sessions
+        return session_id in sys.modules["lazyops.jobs.dask.nodes"]._sessions
 
     assert set(client.run(holds, session._id).values()) == {False}
     with pytest.raises(RuntimeError, match="closed"):

@@ -16,7 +16,7 @@ from lazyops.caffe2.python.dataio import (
 )
 from lazyops.errors import OpError
 from lazyops.jobs import Dataset, List, Map, Queue, Scalar, Struct, TaskGroup, ops, pipe
-from lazyops.jobs.records import from_blob_list, from_columns
+from lazyops.jobs.records.values import from_blob_list, from_columns
 
 NESTED = Struct(
     ("id", np.int64),

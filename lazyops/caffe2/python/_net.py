@@ -196,7 +196,7 @@ class Net(lazyops.graph.Net):
         return str(unnamed[-1])
 
     def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
-        from lazyops.jobs.naming import fresh_blob
+        from lazyops.jobs.records.naming import fresh_blob
 
         return fresh_blob(self, prefix)
 

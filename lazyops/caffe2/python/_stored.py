@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyops.graph import BlobReference, Net, unique_net_name
-from lazyops.jobs.dataset import Dataset
-from lazyops.jobs.fields import Field, Scalar
-from lazyops.jobs.pipeline import pipe
-from lazyops.jobs.records import empty_record, from_blob_list, from_columns
-from lazyops.jobs.streams import Reader, as_reader
-from lazyops.jobs.task import TaskGroup, WorkspaceType
+from lazyops.jobs.records.fields import Field, Scalar
+from lazyops.jobs.records.values import empty_record, from_blob_list, from_columns
+from lazyops.jobs.streams.base import Reader, as_reader
+from lazyops.jobs.streams.dataset import Dataset
+from lazyops.jobs.streams.pipeline import pipe
+from lazyops.jobs.tasks.task import TaskGroup, WorkspaceType
 from lazyops.runtime import Workspace
 from lazyops.runtime.plan import Part, Step
 

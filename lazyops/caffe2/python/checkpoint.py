@@ -6,8 +6,8 @@ from lazyops import jobs
 from lazyops.caffe2.python._net import Net
 from lazyops.graph import unique_net_name
 from lazyops.jobs import Job, JobRunner, UploadTaskGroupBuilder
-from lazyops.jobs.checkpoint_files import db_name
-from lazyops.jobs.job import limit_epochs
+from lazyops.jobs.checkpoints.files import db_name
+from lazyops.jobs.checkpoints.job import limit_epochs
 
 __all__ = [
     "CheckpointManager",

@@ -1,5 +1,5 @@
 """Per-thread `with` blocks that set a current object."""
 
-from lazyops.jobs.context import DefaultManaged, Managed
+from lazyops.jobs.tasks.context import DefaultManaged, Managed
 
 __all__ = ["DefaultManaged", "Managed"]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lazyops.graph import BlobReference, Net, scoped, unique_net_name
-from lazyops.jobs.builder import new_net
-from lazyops.jobs.fields import Field, Struct
-from lazyops.jobs.readers import LimitedReader as ReaderWithLimitBase
-from lazyops.jobs.readers import ReaderWithLimit, ReaderWrapper
-from lazyops.jobs.streams import Reader, Reading, Writer, as_reader, read_as_one_part
+from lazyops.jobs.records.fields import Field, Struct
+from lazyops.jobs.streams.base import Reader, Reading, Writer, as_reader, read_as_one_part
+from lazyops.jobs.streams.readers import LimitedReader as ReaderWithLimitBase
+from lazyops.jobs.streams.readers import ReaderWithLimit, ReaderWrapper
+from lazyops.jobs.tasks.builder import new_net
 from lazyops.runtime.plan import Part
 
 __all__ = [

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from lazyops.caffe2.python._net import Net
-from lazyops.jobs import builder
-from lazyops.jobs.operations import Operations, ops
+from lazyops.jobs.tasks import builder
+from lazyops.jobs.tasks.operations import Operations, ops
 
 __all__ = ["NetBuilder", "Operations", "ops"]
 

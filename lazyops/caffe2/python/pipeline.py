@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazyops.caffe2.python.task import Task, TaskGroup
-from lazyops.jobs.pipeline import (
+from lazyops.jobs.streams.pipeline import (
     DEFAULT_QUEUE_CAPACITY,
     Output,
     ProcessingReader,

@@ -7,7 +7,7 @@ from typing import Any
 
 from lazyops.caffe2.python._net import Net
 from lazyops.caffe2.python._plans import ExecutionStep, execution_step
-from lazyops.jobs.queues import Queue, QueueWrapper
+from lazyops.jobs.streams.queues import Queue, QueueWrapper
 from lazyops.runtime.plan import Step
 
 __all__ = ["Queue", "QueueWrapper", "close_queue", "dequeue", "enqueue"]

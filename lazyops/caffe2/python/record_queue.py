@@ -8,9 +8,9 @@ from typing import Any
 from lazyops.caffe2.python import workspace
 from lazyops.caffe2.python._net import Net
 from lazyops.caffe2.python._plans import ExecutionStep, execution_step
-from lazyops.jobs.fields import Field
-from lazyops.jobs.queues import QueueWrapper
-from lazyops.jobs.streams import Reader
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.streams.base import Reader
+from lazyops.jobs.streams.queues import QueueWrapper
 
 __all__ = ["RecordQueue"]
 

@@ -11,11 +11,11 @@ import numpy as np
 from lazyops.caffe2.python import workspace
 from lazyops.formats.dtypes import to_data_type, to_dtype
 from lazyops.graph import Net
-from lazyops.jobs import records
-from lazyops.jobs.fields import Field, List, Map, Scalar, Struct, as_field
-from lazyops.jobs.records import Record, as_record, from_blob_list
-from lazyops.jobs.records import const_record as ConstRecord
-from lazyops.jobs.records import new_record as NewRecord
+from lazyops.jobs.records import values as records
+from lazyops.jobs.records.fields import Field, List, Map, Scalar, Struct, as_field
+from lazyops.jobs.records.values import Record, as_record, from_blob_list
+from lazyops.jobs.records.values import const_record as ConstRecord
+from lazyops.jobs.records.values import new_record as NewRecord
 
 __all__ = [
     "ConstRecord",

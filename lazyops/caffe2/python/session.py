@@ -6,7 +6,7 @@ from typing import Any
 
 from lazyops import jobs
 from lazyops.caffe2.python import workspace
-from lazyops.jobs.session import Session
+from lazyops.jobs.tasks.session import Session
 
 __all__ = ["LocalSession", "Session"]
 

@@ -7,9 +7,10 @@ from typing import Any
 from lazyops import jobs
 from lazyops.caffe2.python._plans import ExecutionStep
 from lazyops.caffe2.python.net_builder import NetBuilder
-from lazyops.jobs import Cluster, Node, TaskGroup, WorkspaceType, final_output, setups
-from lazyops.jobs.outputs import TaskOutput
-from lazyops.jobs.setups import SetupNets
+from lazyops.jobs import Cluster, Node, TaskGroup, WorkspaceType, final_output
+from lazyops.jobs.tasks import setups
+from lazyops.jobs.tasks.outputs import TaskOutput
+from lazyops.jobs.tasks.setups import SetupNets
 
 __all__ = [
     "Cluster",

@@ -6,11 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from lazyops.graph import BlobReference
-from lazyops.jobs import setups
-from lazyops.jobs.blocks import Branch, Condition, Loop, Reporter, SetupBlock, StopGuard, While
-from lazyops.jobs.builder import NetBuilder, Runnable
-from lazyops.jobs.context import NoContextError
-from lazyops.jobs.records import constant
+from lazyops.jobs.records.values import constant
+from lazyops.jobs.tasks import setups
+from lazyops.jobs.tasks.blocks import (
+    Branch,
+    Condition,
+    Loop,
+    Reporter,
+    SetupBlock,
+    StopGuard,
+    While,
+)
+from lazyops.jobs.tasks.builder import NetBuilder, Runnable
+from lazyops.jobs.tasks.context import NoContextError
 
 
 class Operations:

@@ -12,15 +12,15 @@ from typing import Literal
 import numpy as np
 
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs.checkpoint_files import Marks, file_exists
-from lazyops.jobs.checkpoints import AnyManager, CheckpointManager, UploadTaskGroupBuilder
+from lazyops.jobs.checkpoints.files import Marks, file_exists
+from lazyops.jobs.checkpoints.history import History, logger
+from lazyops.jobs.checkpoints.job import Job
+from lazyops.jobs.checkpoints.managers import AnyManager, CheckpointManager, UploadTaskGroupBuilder
+from lazyops.jobs.checkpoints.progress import epoch_bar
+from lazyops.jobs.checkpoints.saved_blobs import first_lacking, transient_blobs
 from lazyops.jobs.errors import CheckpointError, CheckpointWarning, NodeLostError
-from lazyops.jobs.history import History, logger
-from lazyops.jobs.job import Job
-from lazyops.jobs.progress import epoch_bar
-from lazyops.jobs.saved_blobs import first_lacking, transient_blobs
-from lazyops.jobs.session import Session
-from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
+from lazyops.jobs.tasks.session import Session
+from lazyops.jobs.tasks.task import Task, TaskGroup, WorkspaceType
 
 
 class JobRunner:

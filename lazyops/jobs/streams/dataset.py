@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lazyops.graph import BlobReference, Net, scoped
-from lazyops.jobs.fields import Field, Scalar
-from lazyops.jobs.naming import fresh_blob
-from lazyops.jobs.records import constant, empty_record, from_columns
-from lazyops.jobs.streams import Reader, Writer
+from lazyops.jobs.records.fields import Field, Scalar
+from lazyops.jobs.records.naming import fresh_blob
+from lazyops.jobs.records.values import constant, empty_record, from_columns
+from lazyops.jobs.streams.base import Reader, Writer
 
 
 class Dataset:

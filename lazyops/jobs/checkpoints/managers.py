@@ -6,11 +6,11 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs.checkpoint_files import BLOB_NAMES, Marks, db_name
+from lazyops.jobs.checkpoints.files import BLOB_NAMES, Marks, db_name
 from lazyops.jobs.errors import CheckpointError
-from lazyops.jobs.operations import ops
-from lazyops.jobs.outputs import TaskOutput
-from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
+from lazyops.jobs.tasks.operations import ops
+from lazyops.jobs.tasks.outputs import TaskOutput
+from lazyops.jobs.tasks.task import Task, TaskGroup, WorkspaceType
 from lazyops.runtime.plan import Part, Step
 
 

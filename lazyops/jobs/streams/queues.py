@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazyops.graph import BlobReference, Net, scoped, unique_net_name
-from lazyops.jobs import setups
-from lazyops.jobs.builder import new_net
-from lazyops.jobs.fields import Field
-from lazyops.jobs.naming import fresh_blob
-from lazyops.jobs.streams import Reader, Writer
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.records.naming import fresh_blob
+from lazyops.jobs.streams.base import Reader, Writer
+from lazyops.jobs.tasks import setups
+from lazyops.jobs.tasks.builder import new_net
 from lazyops.runtime.plan import Part
 
 
@@ -84,6 +84,16 @@ class Queue(QueueWrapper):
             discard=not self._may_be_read,
         )
 
+    def _check_company(self, group_setups: list[object]) -> None:
+        """Each run of a group makes its queues anew, so a side elsewhere would never come."""
+        for side in sorted(self._sides):
+            if _Joining(self, side) not in group_setups:
+                raise ValueError(
+                    f"queue {str(self._blob)!r} would wait for ever: its {side} is in another "
+                    "group, or on another node. Pass rows between groups in a Dataset, and "
+                    "between nodes with a collective or a store"
+                )
+
 
 class _Joining(NamedTuple):
     """The set-up that counts one task as a "reader" or a "writer" of a queue."""
@@ -97,19 +107,6 @@ class _Joining(NamedTuple):
 
 def queues_made_by(group: Part) -> list[Queue]:
     return [item for item in setups.attached(setups.GROUP_SETUP, group) if isinstance(item, Queue)]
-
-
-def check_both_sides_present(group: Part) -> None:
-    """Each run of a group makes its queues anew, so a side that is elsewhere would never come."""
-    joinings = setups.attached(setups.GROUP_SETUP, group)
-    for queue in queues_made_by(group):
-        for side in sorted(queue._sides):
-            if _Joining(queue, side) not in joinings:
-                raise ValueError(
-                    f"queue {str(queue._blob)!r} would wait for ever: its {side} is in another "
-                    "group, or on another node. Pass rows between groups in a Dataset, and "
-                    "between nodes with a collective or a store"
-                )
 
 
 class QueueReader(Reader):

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lazyops.jobs.job import Job
-from lazyops.jobs.queues import queues_made_by
-from lazyops.jobs.task import TaskGroup
+from lazyops.jobs.checkpoints.job import Job
+from lazyops.jobs.streams.queues import queues_made_by
+from lazyops.jobs.tasks.task import TaskGroup
 from lazyops.runtime.plan import blobs_written_here, nets_in
 
 

@@ -14,11 +14,11 @@ from typing import Any, Concatenate
 import cloudpickle  # type: ignore[import-untyped]
 
 from lazyops.errors import LoadError
-from lazyops.jobs import dask_nodes
-from lazyops.jobs.dask_nodes import PackedWork, Withdrawn
-from lazyops.jobs.dask_plugin import install_worker_plugin
+from lazyops.jobs.dask import nodes as dask_nodes
+from lazyops.jobs.dask.nodes import PackedWork, Withdrawn
+from lazyops.jobs.dask.plugin import install_worker_plugin
 from lazyops.jobs.errors import NodeLostError
-from lazyops.jobs.session import Arguments, Result, Session, Work
+from lazyops.jobs.tasks.session import Arguments, Result, Session, Work
 from lazyops.registry import Registry, default_registry
 from lazyops.runtime import Workspace
 from lazyops.runtime.plan_threads import in_thread

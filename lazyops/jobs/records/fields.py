@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from lazyops.graph import BlobReference
-from lazyops.jobs.naming import join_names
+from lazyops.jobs.records.naming import join_names
 
 
 class Field:

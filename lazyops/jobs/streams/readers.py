@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyops.graph import BlobReference, Net, scoped, unique_net_name
-from lazyops.jobs.builder import new_net
-from lazyops.jobs.fields import Field
-from lazyops.jobs.streams import Reader, Reading, as_reader, read_as_one_part
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.streams.base import Reader, Reading, as_reader, read_as_one_part
+from lazyops.jobs.tasks.builder import new_net
 
 
 class ReaderWrapper(Reader):

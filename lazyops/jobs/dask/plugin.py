@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import WorkerPlugin
 
-from lazyops.jobs.dask_transfer import Fetcher, serve, topic_of
+from lazyops.jobs.dask.transfer import Fetcher, serve, topic_of
 from lazyops.registry import Registry, default_registry
 
 

@@ -12,7 +12,7 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from lazyops.errors import LoadError, OpError, UnknownOpError
 from lazyops.graph import python_op
-from lazyops.jobs.session import Work
+from lazyops.jobs.tasks.session import Work
 from lazyops.runtime import Workspace
 from lazyops.runtime.plan import Plan
 from lazyops.runtime.plan_threads import Cancellation, in_thread

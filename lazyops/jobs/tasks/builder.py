@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from lazyops.graph import BlobReference, Net, name_scope, net_name_scope, unique_net_name
-from lazyops.jobs.context import Managed
-from lazyops.jobs.naming import fresh_blob, join_names
+from lazyops.jobs.records.naming import fresh_blob, join_names
+from lazyops.jobs.tasks.context import Managed
 from lazyops.runtime.plan import Part, Step
 
 Runnable: TypeAlias = "Net | Step | NetBuilder"

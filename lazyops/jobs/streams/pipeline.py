@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs import setups
-from lazyops.jobs.builder import NetBuilder, Runnable, new_net
-from lazyops.jobs.fields import Field
-from lazyops.jobs.queues import Queue
-from lazyops.jobs.readers import ReaderWrapper
-from lazyops.jobs.records import as_record
-from lazyops.jobs.streams import Reader, Reading, Writer, as_reader, as_writer
-from lazyops.jobs.task import Task, TaskGroup
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.records.values import as_record
+from lazyops.jobs.streams.base import Reader, Reading, Writer, as_reader, as_writer
+from lazyops.jobs.streams.queues import Queue
+from lazyops.jobs.streams.readers import ReaderWrapper
+from lazyops.jobs.tasks import setups
+from lazyops.jobs.tasks.builder import NetBuilder, Runnable, new_net
+from lazyops.jobs.tasks.task import Task, TaskGroup
 from lazyops.runtime.plan import Part, Step
 
 DEFAULT_QUEUE_CAPACITY = 100

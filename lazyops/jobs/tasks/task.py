@@ -7,13 +7,12 @@ from typing import Any, Final, Self
 
 from lazyops.formats.messages import TensorProto
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs import setups
-from lazyops.jobs.builder import NATIVE, NetBuilder, as_step
-from lazyops.jobs.context import Managed
-from lazyops.jobs.fields import Field
-from lazyops.jobs.nodes import Node
-from lazyops.jobs.outputs import TaskOutput
-from lazyops.jobs.queues import check_both_sides_present
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.tasks import setups
+from lazyops.jobs.tasks.builder import NATIVE, NetBuilder, as_step
+from lazyops.jobs.tasks.context import Managed
+from lazyops.jobs.tasks.nodes import Node
+from lazyops.jobs.tasks.outputs import TaskOutput
 from lazyops.runtime.plan import Plan, Step
 
 
@@ -91,7 +90,7 @@ class TaskGroup(Managed):
             branches.append(Step(task.get_step(), name=task.name, create_workspace=not is_global))
         reports = [report for place, report in self._reports if node in (None, place)]
         body = Step([*branches, *reports], name=name, concurrent_substeps=True)
-        check_both_sides_present(body)
+        setups.check_together(body)
         body = setups.with_reports(setups.GROUP_REPORT, body)
         body = setups.with_setups(setups.GROUP_SETUP, body, tasks[0]._dialect if tasks else NATIVE)
         # What the tasks share, such as a queue, is private if they all are.

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from lazyops.formats.messages import PlanDef
-from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
+from lazyops.jobs.tasks.task import Task, TaskGroup, WorkspaceType
 from lazyops.runtime import Workspace
 from lazyops.runtime.plan import Plan, Step
 from lazyops.runtime.plan_runner import run_plan

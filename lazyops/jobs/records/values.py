@@ -9,8 +9,8 @@ import numpy as np
 
 from lazyops.formats.dtypes import to_data_type
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs.fields import Field, List, Scalar, Struct, as_field
-from lazyops.jobs.naming import fresh_blob
+from lazyops.jobs.records.fields import Field, List, Scalar, Struct, as_field
+from lazyops.jobs.records.naming import fresh_blob
 
 Record = TypeVar("Record", bound=Field)
 

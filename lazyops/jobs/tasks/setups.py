@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyops.graph import Net, net_name_scope
-from lazyops.jobs.builder import Dialect, Runnable, as_step
+from lazyops.jobs.tasks.builder import Dialect, Runnable, as_step
 from lazyops.runtime.plan import Part, Step, walk
 
 # Once for each node of a group, for each task, and for each of its instances.
@@ -50,6 +50,14 @@ def attached(key: str, part: Part) -> list[Any]:
     """Everything under `key` in a part, once each."""
     found = (item for inner in walk(part) for item in inner.attachments.get(key, ()))
     return list({id(item): item for item in found}.values())
+
+
+def check_together(group: Part) -> None:
+    """Let each set-up of a group object to the company that it is in."""
+    company = attached(GROUP_SETUP, group)
+    for setup in company:
+        if hasattr(type(setup), "_check_company"):
+            setup._check_company(company)
 
 
 def with_reports(key: str, body: Step) -> Step:

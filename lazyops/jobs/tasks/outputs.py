@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyops.graph import BlobReference
-from lazyops.jobs.fields import Field
-from lazyops.jobs.records import from_blob_list
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.records.values import from_blob_list
 
 
 class TaskOutput:

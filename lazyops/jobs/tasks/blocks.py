@@ -7,7 +7,7 @@ from typing import Self
 
 from lazyops.formats.messages import TensorProto
 from lazyops.graph import BlobReference, Net, scoped
-from lazyops.jobs.builder import NetBuilder
+from lazyops.jobs.tasks.builder import NetBuilder
 from lazyops.runtime.plan import Part, Step, nets_in
 
 

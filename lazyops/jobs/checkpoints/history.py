@@ -6,11 +6,11 @@ import logging
 import warnings
 
 from lazyops.errors import printable
-from lazyops.jobs import checkpoint_files as files
-from lazyops.jobs.checkpoint_files import Marks
-from lazyops.jobs.checkpoints import AnyManager
+from lazyops.jobs.checkpoints import files
+from lazyops.jobs.checkpoints.files import Marks
+from lazyops.jobs.checkpoints.managers import AnyManager
 from lazyops.jobs.errors import CheckpointError, CheckpointWarning
-from lazyops.jobs.session import Session
+from lazyops.jobs.tasks.session import Session
 
 logger = logging.getLogger("lazyops.jobs")
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from lazyops.graph import Net
-from lazyops.jobs.context import Managed
-from lazyops.jobs.outputs import TaskOutput
-from lazyops.jobs.task import Task, TaskGroup, WorkspaceType
-
-if TYPE_CHECKING:
-    from lazyops.jobs.session import Session
+from lazyops.jobs.tasks.context import Managed
+from lazyops.jobs.tasks.outputs import TaskOutput
+from lazyops.jobs.tasks.session import Session
+from lazyops.jobs.tasks.task import Task, TaskGroup, WorkspaceType
 
 
 class Job(Managed):

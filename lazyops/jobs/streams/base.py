@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyops.graph import BlobReference, Net
-from lazyops.jobs.builder import new_net
-from lazyops.jobs.fields import Field
-from lazyops.jobs.records import from_blob_list
+from lazyops.jobs.records.fields import Field
+from lazyops.jobs.records.values import from_blob_list
+from lazyops.jobs.tasks.builder import new_net
 from lazyops.runtime.plan import Part, Step
 
 # The parts that make one read, the bool that says that there was nothing, and the blobs read. The

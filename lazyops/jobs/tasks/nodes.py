@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazyops.jobs.context import DefaultManaged
+from lazyops.jobs.tasks.context import DefaultManaged
 
 
 class Cluster(DefaultManaged):

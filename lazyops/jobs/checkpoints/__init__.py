@@ -1,0 +1,1 @@
+"""Jobs, which run epoch by epoch and resume from their checkpoints."""

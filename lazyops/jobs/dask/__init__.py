@@ -1,0 +1,1 @@
+"""Sessions and registrations on a Dask cluster. Only this folder needs Dask."""

@@ -1,0 +1,1 @@
+"""Trees of named columns, and the blobs or arrays that they hold."""

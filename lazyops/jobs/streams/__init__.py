@@ -1,0 +1,1 @@
+"""Readers and writers of records, and the pipes between them."""

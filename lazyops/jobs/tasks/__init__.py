@@ -1,0 +1,1 @@
+"""Building tasks with `ops`, and running their groups in a session."""
