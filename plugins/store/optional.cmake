@@ -1,13 +1,17 @@
 include_guard()
 
 # Says why a plugin is missing, now and to whoever later looks up one of its operators.
-function(lazyops_absent_plugin name operators library package)
-  set(cause "lazyops was built without ${library}")
-  set(hint "install ${library} and its headers (on Debian and Ubuntu: apt install ${package}), \
-then build lazyops again: pip install --force-reinstall --no-deps --no-cache-dir . in its source folder")
-  message(WARNING "No ${operators}: ${hint}")
+function(lazyops_explain_absence name operators cause cure)
+  set(hint "${cure}, then build lazyops again: \
+pip install --force-reinstall --no-deps --no-cache-dir . in its source folder")
+  message(WARNING "No ${operators}: ${cause}: ${hint}")
   file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}.absent "${operators}\n${cause}\n${hint}\n")
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.absent DESTINATION lazyops/plugins)
+endfunction()
+
+function(lazyops_absent_plugin name operators library package)
+  lazyops_explain_absence(${name} "${operators}" "lazyops was built without ${library}"
+    "install ${library} and its headers (on Debian and Ubuntu: apt install ${package})")
 endfunction()
 
 # Links a plugin to a library that may lie outside the system's folders, as the ones that

@@ -1,5 +1,7 @@
-"""A build without Gloo and hiredis."""
+"""A build without Gloo and hiredis, or with a Gloo that is not supported."""
 
+import re
+import shutil
 import subprocess
 
 import pytest
@@ -42,3 +44,46 @@ def test_looking_up_a_missing_operator_says_what_to_do(tmp_path, plugin, package
     messages = run_python(LOOK_UP, tmp_path / "lazyops", *names).splitlines()
     assert len(messages) == len(names) > 0
     assert all(f"apt install {package}" in message for message in messages)
+
+
+PROJECT_WITH_GLOO = """
+cmake_minimum_required(VERSION 3.20)
+project(other_gloo CXX)
+set(CMAKE_CXX_STANDARD 20)
+add_library(Threads::Threads INTERFACE IMPORTED)
+function(lazyops_plugin name)
+  add_library(${name}_plugin MODULE ${ARGN})
+endfunction()
+add_subdirectory(${PLUGINS}/gloo gloo)
+"""
+
+# Each is a change that a later Gloo has made.
+LATER_CHANGES = [
+    ("transport/pair.h", "virtual void close() = 0;", r"\g<0> virtual bool isConnected() = 0;"),
+    ("context.h", "virtual ~Context", "~Context"),
+    ("barrier_all_to_all.h", "sendBuffers_", "otherBuffers_"),
+]
+
+
+@pytest.mark.parametrize(
+    ("header", "old", "new"), LATER_CHANGES, ids=["pair", "context", "barrier"]
+)
+def test_an_unsupported_gloo_is_left_out_and_explained(tmp_path, header, old, new):
+    def cmake(*arguments):
+        subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    plugin_path("gloo_ops")
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT_WITH_GLOO)
+    cmake("-B", "build", f"-DPLUGINS={ROOT}/plugins")
+    assert not list(tmp_path.rglob("*.absent"))
+
+    cache = (tmp_path / "build/CMakeCache.txt").read_text()
+    installed = re.search("GLOO_INCLUDE_DIR:PATH=(.*)", cache)[1]
+    changed = shutil.copytree(f"{installed}/gloo", tmp_path / "later/gloo") / header
+    changed.write_text(re.sub(re.escape(old), new, changed.read_text()))
+    cmake("-B", "build", f"-DGLOO_INCLUDE_DIR={tmp_path}/later")
+    cmake("--build", "build")
+    cmake("--install", "build", "--prefix", tmp_path)
+    message = run_python(LOOK_UP, tmp_path / "lazyops", "Allreduce")
+    assert f"does not support the version in {tmp_path}/later" in message
+    assert "Debian 12 or 13" in message
