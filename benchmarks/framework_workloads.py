@@ -43,21 +43,5 @@ def tvm_ffi() -> dict[str, float]:
     return in_turn("ops.add_one(1)", "module.add_one(1)", 20_000, module=tvm_ffi.load_module(path))
 
 
-def onnxruntime() -> dict[str, float]:
-    import onnxruntime
-
-    path = frameworks.onnx_extensions_library()
-    model = frameworks.onnx_model(frameworks.upper_case_node())
-    lazyops.register(path, provides=["ai.onnx.contrib::*"])
-    by_hand = onnxruntime.SessionOptions()
-    by_hand.register_custom_ops_library(str(path))
-    ours, theirs = (
-        onnxruntime.InferenceSession(model, options)
-        for options in (lazyops.onnx_session_options(model), by_hand)
-    )
-    calls = "ours.run(None, feed)", "theirs.run(None, feed)"
-    return in_turn(*calls, 1000, ours=ours, theirs=theirs, feed={"x": ["ab"]})
-
-
 if __name__ == "__main__":
     serve(globals())

@@ -23,7 +23,7 @@ THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 def run_side(side: Side, pythons: dict[str, str], folder: str) -> dict[str, Any]:
     file, *arguments = side.command.split()
     settings = dict.fromkeys(THREAD_SETTINGS, str(side.threads))
-    environment = {**os.environ, **settings, "TMPDIR": folder, "ORT_DISABLE_TELEMETRY": "1"}
+    environment = {**os.environ, **settings, "TMPDIR": folder}
     command = [pythons[side.python], str(HERE / f"{file}.py"), *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -51,8 +51,7 @@ def describe_machine() -> str:
     versions = ", ".join(f"{title} {version(name)}" for title, name in packages.items())
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "
-        f"({platform.machine()}), Python {platform.python_version()}, {versions}, "
-        f"ONNX Runtime {version('onnxruntime')}."
+        f"({platform.machine()}), Python {platform.python_version()}, {versions}."
     )
 
 

@@ -63,7 +63,9 @@ def chain_bytes(length: str, elements: str) -> int:
     workspace, net = chain(int(length), int(elements))
     created = workspace.create_net(net)
     created.run()
-    return resident_bytes() - before
+    grown = resident_bytes() - before
+    assert (workspace[f"x{length}"] == int(length)).all()
+    return grown
 
 
 def bytes_after_calls(calls: str) -> int:
@@ -83,9 +85,12 @@ def bytes_after_calls(calls: str) -> int:
 
 def two_nets(threads: str) -> float:
     """Two nets of mid-sized operators, each with a workspace of its own."""
-    nets = [lazyops.Workspace.create_net(*chain(8, 10_000)) for _ in range(2)]
+    chains = [chain(8, 10_000) for _ in range(2)]
+    nets = [workspace.create_net(net) for workspace, net in chains]
     with ThreadPoolExecutor(int(threads)) as pool:
-        return best(lambda: list(pool.map(lambda net: net.run(5000), nets)), 1)
+        seconds = best(lambda: list(pool.map(lambda net: net.run(5000), nets)), 1)
+    assert all((workspace["x8"] == 8).all() for workspace, _ in chains)
+    return seconds
 
 
 def large_operator(kind: str) -> float:
