@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -38,6 +37,14 @@ def as_net(net: Any) -> Net | NetDef:
 def as_net_def(net: Any) -> NetDef:
     found = as_net(net)
     return found.Proto() if isinstance(found, Net) else found
+
+
+def _as_plan(plan: Any) -> Any:
+    from lazyops.runtime.plan import Plan, Step
+
+    if isinstance(plan, Step):
+        return Plan([plan], name=plan.name)
+    return PlanDef.FromString(plan) if isinstance(plan, bytes) else plan
 
 
 def blob_name(name: str | bytes) -> str:
@@ -148,14 +155,9 @@ class Workspace:
             self._run_plan(obj)
 
     def _run_plan(self, plan: Any) -> None:
-        from lazyops.caffe2.python import _plans
-        from lazyops.runtime.plan import Step
+        from lazyops.runtime.plan_runner import run_plan
 
-        if isinstance(plan, bytes):
-            plan = PlanDef.FromString(plan)
-        elif isinstance(plan, Step):
-            plan = _plans.Plan(plan)
-        _plans.run_plan(self.unwrapped, self._rooted(plan), create_net=self._keep_net)
+        run_plan(self.unwrapped, self._rooted(_as_plan(plan)), on_create=self._keep_net)
 
     def _keep_net(self, net: Net | NetDef, created: CreatedNet) -> None:
         self.nets[net.name] = CancellableNet(created)
@@ -214,33 +216,33 @@ def _apply(op_type: str, name: str, value: Any) -> Any:
     return scratch[name]
 
 
-class Predictor:
-    """Runs an init net once, then a predict net on request, in a child of the current workspace."""
+class BackgroundPlan:
+    """A plan that runs on a thread of its own."""
+
+    def __init__(self, workspace: lazyops.runtime.Workspace, plan: Any) -> None:
+        from lazyops.runtime.plan_runner import run_plan
+        from lazyops.runtime.plan_threads import in_thread
+
+        self._outcome = in_thread(lambda: run_plan(workspace, _as_plan(plan)))
+
+    def is_done(self) -> bool:
+        return self._outcome.done()
+
+    def is_succeeded(self) -> bool:
+        """Waits for the end, and raises the plan's failure if it had one."""
+        self._outcome.result()
+        return True
+
+
+class Predictor(lazyops.runtime.Predictor):
+    """It runs in a child of the current workspace, and gives only the declared outputs."""
 
     def __init__(self, init_net: Any, predict_net: Any) -> None:
-        net_def = as_net_def(predict_net)
-        self._inputs, self._outputs = net_def.external_input[:], net_def.external_output[:]
-        self._workspace = lazyops.runtime.Workspace(Workspace.current.unwrapped)
-        self._workspace.run(as_net(init_net))
-        for name in self._inputs:
-            self._workspace.blobs.declare(name)
-        self._net = self._workspace.create_net(net_def)
-        self._lock = threading.Lock()
+        net_def, parent = as_net_def(predict_net), Workspace.current.unwrapped
+        super().__init__(as_net(init_net), net_def, outputs=net_def.external_output, parent=parent)
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
-        """The external outputs, from values for the first external inputs, or values by name."""
-        if not isinstance(inputs, Mapping):
-            if len(inputs) > len(self._inputs):
-                raise RuntimeError(f"got {len(inputs)} values for the inputs {self._inputs}")
-            inputs = dict(zip(self._inputs, inputs, strict=False))
-        for name in inputs:
-            if not self._workspace.blobs.is_declared(name):
-                raise RuntimeError(f"net {self._net.name!r} has no input {name!r}")
-        with self._lock:
-            for name, value in inputs.items():
-                self._workspace[name] = value
-            self._net.run()
-            return [self._workspace[name] for name in self._outputs]
+        return super().run(inputs if isinstance(inputs, Mapping) else list(inputs))
 
 
 Workspace.current = Workspace()

@@ -18,13 +18,13 @@ from numpy.typing import DTypeLike
 from lazyops.caffe2.proto import caffe2_pb2
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import core, test_util, workspace
+from lazyops.caffe2.python._segments import lengths as lengths
+from lazyops.caffe2.python._segments import segment_ids as segment_ids
 from lazyops.caffe2.python.device_checker import DeviceChecker, call_on
-from lazyops.caffe2.python.gradient_checker import GradientChecker
+from lazyops.caffe2.python.gradient_checker import GradientChecker, assert_shapes_are_inferred
 from lazyops.testing import strategies
 from lazyops.testing.call import OpCall
-from lazyops.testing.reference import assert_matches, assert_shapes_are_inferred, pair_outputs
-from lazyops.testing.segments import lengths as lengths
-from lazyops.testing.segments import segment_ids as segment_ids
+from lazyops.testing.reference import assert_matches, pair_outputs
 from lazyops.testing.strategies import Array
 
 Strategy = st.SearchStrategy[Any]
@@ -38,6 +38,14 @@ def settings(*args: Any, **options: Any) -> hypothesis.settings:
     return hypothesis.settings(*args, **options)
 
 
+def is_sandcastle() -> bool:
+    return os.environ.get("SANDCASTLE") == "1" or os.environ.get("TW_JOB_USER") == "sandcastle"
+
+
+def is_travis() -> bool:
+    return "TRAVIS" in os.environ
+
+
 _PROFILES: dict[str, dict[str, Any]] = {
     "dev": {"max_examples": 10, "deadline": 10_000},
     "sandcastle": {"max_examples": 50, "deadline": 10_000, "derandomize": True},
@@ -49,7 +57,9 @@ for _name, _options in _PROFILES.items():
     hypothesis.settings.register_profile(
         _name, database=None, suppress_health_check=_HARMLESS, **_options
     )
-hypothesis.settings.load_profile(os.environ.get("CAFFE2_HYPOTHESIS_PROFILE", "dev"))
+hypothesis.settings.load_profile(
+    "sandcastle" if is_sandcastle() else os.environ.get("CAFFE2_HYPOTHESIS_PROFILE", "dev")
+)
 
 cpu_do = DeviceOption()
 cuda_do = gpu_do = DeviceOption(device_type=caffe2_pb2.CUDA)
@@ -251,8 +261,10 @@ class HypothesisTestCase(test_util.TestCase):
             for index, value in pairs:
                 message = f"{op.output[index]!r} of {call!r} differs from the reference"
                 assert_matches(outputs[index], value, threshold, atol, message)
-            if ensure_outputs_are_inferred:
-                assert_shapes_are_inferred(call, outputs)
+            if ensure_outputs_are_inferred or os.environ.get("CAFFE2_ASSERT_SHAPEINFERENCE") == "1":
+                assert_shapes_are_inferred(
+                    call, outputs, may_give_up=not ensure_outputs_are_inferred
+                )
             if grad_reference is not None:
                 if output_to_grad not in op.output:
                     raise ValueError("grad_reference needs output_to_grad, the name of an output")
