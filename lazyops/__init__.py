@@ -5,14 +5,6 @@
 
 import os
 
-from lazyops.errors import (
-    IoError,
-    LoadError,
-    LoadWarning,
-    OpError,
-    OpTimeoutError,
-    UnknownOpError,
-)
 from lazyops.registry import Library, Registry, Snapshot, default_registry
 
 __all__ = [
@@ -24,6 +16,7 @@ __all__ = [
     "Net",
     "OpError",
     "OpTimeoutError",
+    "Predictor",
     "Registry",
     "Snapshot",
     "UnknownOpError",
@@ -65,8 +58,13 @@ def get_include() -> str:
 
 
 _IMPORTED_ON_USE = {
+    **dict.fromkeys(
+        ("IoError", "LoadError", "LoadWarning", "OpError", "OpTimeoutError", "UnknownOpError"),
+        "lazyops.errors",
+    ),
     "Kind": "lazyops.kinds.base",
     "Net": "lazyops.graph",
+    "Predictor": "lazyops.runtime",
     "Workspace": "lazyops.runtime",
     "load_for": "lazyops.frameworks.saved_models",
     "onnx_session_options": "lazyops.frameworks.saved_models",
@@ -75,11 +73,19 @@ _IMPORTED_ON_USE = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from lazyops.errors import (
+        IoError,
+        LoadError,
+        LoadWarning,
+        OpError,
+        OpTimeoutError,
+        UnknownOpError,
+    )
     from lazyops.frameworks.saved_models import load_for, onnx_session_options
     from lazyops.graph import Net
     from lazyops.kinds.base import Kind
     from lazyops.registry.declared import op
-    from lazyops.runtime import Workspace
+    from lazyops.runtime import Predictor, Workspace
 else:
 
     def __getattr__(name: str) -> object:
@@ -93,10 +99,13 @@ else:
 
 
 # Last, because with LAZYOPS_EAGER a library may use this package while it loads.
-for _path in filter(None, os.environ.get("LAZYOPS_LIBRARIES", "").split(os.pathsep)):
-    try:
-        register(_path)
-    except LoadError as error:  # With LAZYOPS_EAGER, and before any handler can be set.
-        import warnings
+if os.environ.get("LAZYOPS_LIBRARIES"):
+    import warnings
 
-        warnings.warn(str(error), LoadWarning, stacklevel=2)
+    from lazyops.errors import LoadError, LoadWarning
+
+    for _path in filter(None, os.environ["LAZYOPS_LIBRARIES"].split(os.pathsep)):
+        try:
+            register(_path)
+        except LoadError as error:  # With LAZYOPS_EAGER, and before any handler can be set.
+            warnings.warn(str(error), LoadWarning, stacklevel=2)

@@ -40,6 +40,21 @@ static PyObject *dl_is_loaded(PyObject *Py_UNUSED(module), PyObject *argument) {
   return PyBool_FromLong(handle != NULL);
 }
 
+static PyObject *dl_absolute(PyObject *Py_UNUSED(module), PyObject *argument) {
+  PyObject *path;
+  if (!PyUnicode_FSConverter(argument, &path)) return NULL;
+  const char *given = PyBytes_AS_STRING(path);
+  char joined[PATH_MAX];
+  joined[0] = 0;
+  const int is_joined = *given == '/' || (*given && getcwd(joined, sizeof joined - 1));
+  if (is_joined && *given != '/') strcat(joined, "/");
+  const int fits = is_joined && strlen(joined) + strlen(given) < sizeof joined;
+  if (fits) strcat(joined, given);
+  Py_DECREF(path);
+  if (!fits || strstr(joined, "/.") || strstr(joined, "//")) Py_RETURN_NONE;
+  return PyUnicode_DecodeFSDefault(joined);
+}
+
 static PyObject *dl_file_id(PyObject *Py_UNUSED(module), PyObject *argument) {
   PyObject *path;
   if (!PyUnicode_FSConverter(argument, &path)) return NULL;
@@ -51,6 +66,26 @@ static PyObject *dl_file_id(PyObject *Py_UNUSED(module), PyObject *argument) {
   if (failed) Py_RETURN_NONE;
   const uint64_t id[] = {status.st_dev, status.st_ino};
   return PyBytes_FromStringAndSize((const char *)id, sizeof id);
+}
+
+static long long nanoseconds(struct timespec time) {
+  return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static PyObject *dl_identify(PyObject *Py_UNUSED(module), PyObject *argument) {
+  PyObject *path = NULL;
+  const int descriptor = PyLong_Check(argument) ? (int)PyLong_AsLong(argument) : -1;
+  if (descriptor < 0 && !PyUnicode_FSConverter(argument, &path)) return NULL;
+  struct stat status;
+  PyThreadState *paused = PyEval_SaveThread();
+  const int failed = path ? stat(PyBytes_AS_STRING(path), &status) : fstat(descriptor, &status);
+  PyEval_RestoreThread(paused);
+  if (failed) PyErr_SetFromErrno(PyExc_OSError);
+  Py_XDECREF(path);
+  if (failed) return NULL;
+  return Py_BuildValue("I(KKLLL)", status.st_mode & S_IFMT, (unsigned long long)status.st_dev,
+                       (unsigned long long)status.st_ino, (long long)status.st_size,
+                       nanoseconds(status.st_mtim), nanoseconds(status.st_ctim));
 }
 
 static PyObject *dl_symbol(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -151,7 +186,9 @@ static PyObject *dl_find_loaded(PyObject *Py_UNUSED(module), PyObject *argument)
 static PyMethodDef functions[] = {
     {"open", (PyCFunction)(void (*)(void))dl_open, METH_VARARGS | METH_KEYWORDS, NULL},
     {"is_loaded", dl_is_loaded, METH_O, NULL},
+    {"absolute", dl_absolute, METH_O, NULL},
     {"file_id", dl_file_id, METH_O, NULL},
+    {"identify", dl_identify, METH_O, NULL},
     {"symbol", dl_symbol, METH_VARARGS, NULL},
     {"global_provider", dl_global_provider, METH_VARARGS, NULL},
     {"loaded_libraries", dl_loaded_libraries, METH_NOARGS, NULL},

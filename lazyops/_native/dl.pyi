@@ -1,11 +1,19 @@
 """The system's dynamic loader. A failure is an OSError with the loader's own words."""
 
+from os import PathLike
+
 def open(path: str, /, *, keep_gil: bool = True, share_symbols: bool = False) -> int:
     """dlopen with RTLD_NOW, and RTLD_LOCAL unless `share_symbols`. Nothing closes the handle."""
 
 def is_loaded(path: str, /) -> bool: ...
+def absolute(path: str | bytes | PathLike[str] | PathLike[bytes], /) -> str | None:
+    """The path joined to the current folder. None unless that is already in its normal form."""
+
 def file_id(path: str, /) -> bytes | None:
     """The device and inode, by which the loader tells files apart. Half the cost of os.stat."""
+
+def identify(file: str | int, /) -> tuple[int, tuple[int, int, int, int, int]]:
+    """A path's or descriptor's S_IFMT, and its Identity. Half the cost of os.stat."""
 
 def symbol(handle: int, name: str, /) -> int: ...
 def global_provider(symbol: str, /) -> str | None:

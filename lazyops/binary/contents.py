@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import stat
 
-from lazyops.binary.elf import identity_at, identity_of
+from lazyops._native.dl import identify
+from lazyops.binary.elf import identity_at
 
 _CHUNK_BYTES = 1 << 20
 # Files up to this size are told apart by a hash. Larger ones are compared whole, if a hash of
@@ -22,16 +22,15 @@ class Fingerprint:
     def __init__(self, path: str) -> None:
         self.path = path
         try:
-            status = os.stat(path)
+            mode, self.identity = identify(path)
         except OSError as error:
             from lazyops.binary.unusable import explain_unreadable
 
             raise explain_unreadable(path, error) from None
-        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        if mode not in (stat.S_IFREG, stat.S_IFDIR):
             from lazyops.binary.unusable import explain_special_file
 
-            raise explain_special_file(path, status.st_mode)
-        self.identity = identity_of(status)
+            raise explain_special_file(path, mode)
 
     def has_changed(self) -> bool:
         return identity_at(self.path) != self.identity

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from lazyops.binary.sniff import sniff
+from lazyops.formats.arguments import walk
 from lazyops.formats.atomic_file import replacing
 from lazyops.formats.messages import NetDef
 
@@ -121,7 +122,7 @@ def _check(net_def: Any) -> Any:
         raise ValueError("it is some other protobuf message, not a NetDef")
     if not net_def.ListFields():
         raise ValueError("it holds no net")
-    for position, op_def in enumerate(net_def.op):
+    for position, op_def in enumerate(walk(net_def)):
         names = [op_def.type, op_def.engine, *op_def.input, *op_def.output]
         if not op_def.type or not all(isinstance(name, str) for name in names):
             raise ValueError(f"it is not a NetDef, or is damaged: operator {position} is malformed")

@@ -28,9 +28,10 @@ def load_for(path: Path, *, registry: Registry | None = None) -> list[Library]:
         return list(map(registry.view, _onnx_providers(path, registry)))
     if content.format == "zip":
         return _load_for_torch(path, registry)
+    from lazyops.formats.arguments import walk
     from lazyops.formats.net_file import read_net
 
-    keys = [(op_def.type, op_def.engine) for op_def in read_net(path).op]
+    keys = [(op_def.type, op_def.engine) for op_def in walk(read_net(path))]
     return _load_providers(path, registry, keys, lambda name: False)
 
 

@@ -42,6 +42,7 @@ class Build:
 
     # Once it is loaded: itself, or the copy of it that was loaded first.
     loaded: Build | None = None
+    kind: Kind
     operators: Mapping[str, Operator]
     seconds = 0.0
     _error: LoadError | None = None
@@ -56,9 +57,12 @@ class Build:
 
     def _read_as(self, kind: str) -> None:
         self.kind_name = kind
-        self.kind: Kind = self._ask(lambda path: _class_of(kind, path)())
         # The kind's own name for each key. None until the load, if it cannot be known before.
-        self.names = self._ask(lambda path: _by_key(self.kind.declare(path)))
+        self.names = self._ask(self._declare)
+
+    def _declare(self, path: str) -> dict[Key, str] | None:
+        self.kind = _class_of(self.kind_name, path)()
+        return _by_key(self.kind.declare(path))
 
     def _ask(self, method: Callable[[str], Result]) -> Result:
         try:

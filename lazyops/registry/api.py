@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from lazyops.errors import UnknownOpError
+from lazyops._native.dl import absolute
 from lazyops.registry.locks import as_trigger
 from lazyops.registry.table import BUILT_IN, ENTRY_POINT, ORIGINS, Table, is_switched_on
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Literal, TypeVar
 
-    from lazyops.errors import LoadError
+    from lazyops.errors import LoadError, UnknownOpError
     from lazyops.kinds.base import Declaration, Key, Kind, Operator
     from lazyops.registry.carried import Request
     from lazyops.registry.table import Handler, Row
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     Result = TypeVar("Result")
 else:
     ModuleType = type(os)
+
+_DOMAIN = str.maketrans(".-", "__")
 
 
 class Registry:
@@ -83,7 +85,7 @@ class Registry:
         """The operator, loaded if need be. An engine that it lacks gives way to the default."""
         key = name, engine or ""
         found = self.table.answers.get(key) or self.resolve([key])[key]
-        if isinstance(found, UnknownOpError):
+        if isinstance(found, Exception):
             raise found
         return found
 
@@ -296,15 +298,7 @@ class Namespace(ModuleType):
         if name.startswith("_"):  # inspect, pickle and notebooks probe for such names.
             raise AttributeError(name)
         inner = None if self._prefix else Namespace(self._registry, f"{name}::")
-        try:
-            return self._registry.trigger(
-                lambda t: t.attribute(vars(self), self._prefix, name, inner)
-            )
-        except AttributeError as error:
-            if isinstance(error, UnknownOpError):
-                raise
-            # From a handler or a callback. To `hasattr` it would pass for a missing operator.
-            raise RuntimeError(f"looking up {self._prefix}{name} raised {error!r}") from error
+        return self._registry.trigger(lambda t: t.attribute(vars(self), self._prefix, name, inner))
 
     def __dir__(self) -> list[str]:
         names = (name for name in self._registry.list_ops() if name.startswith(self._prefix))
@@ -403,18 +397,13 @@ def _listed(items: Any) -> list[Any]:
 
 
 def _absolute(path: Path) -> str:
-    text = path if type(path) is str else os.fsdecode(path)
-    if not text or "\0" in text:
-        raise ValueError(f"{text!r} is not a path")
-    if text[0] != "/":
-        text = f"{os.getcwd()}/{text}"
-    if "/." not in text and "//" not in text:
-        return text
-    if "/../" in text:
-        # After a symbolic link, ".." is not the folder that it seems to be.
-        folder, _, rest = text.rpartition("/../")
-        text = os.path.join(os.path.realpath(f"{folder}/.."), rest.lstrip("/"))
-    return os.path.normpath(text)
+    if plain := absolute(path):
+        return plain
+    if not (text := os.fsdecode(path)):
+        raise ValueError("'' is not a path")
+    # After a symbolic link, ".." is not the folder that it seems to be.
+    folder, up, rest = os.path.join(".", text).rpartition("/../")
+    return os.path.abspath(f"{os.path.realpath(folder + up)}/{rest}" if up else text)
 
 
 def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
@@ -422,11 +411,10 @@ def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"provides takes names of operators, got {name!r}")
-        namespace, separator, last = name.rpartition("::")
+        namespace, _, last = name.rpartition("::")
         # A namespace may be a domain, such as com.example.ops.
-        is_namespace = namespace.replace(".", "_").replace("-", "_").isidentifier()
-        is_in_namespace = is_namespace and (last == "*" or last.isidentifier())
-        if not (is_in_namespace if separator else last.isidentifier()):
+        is_namespace = namespace.isidentifier() or namespace.translate(_DOMAIN).isidentifier()
+        if not (is_namespace and (last == "*" or last.isidentifier())) and not name.isidentifier():
             raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
     return names
 

@@ -33,9 +33,9 @@ class Loader:
 
     def read(self, row: Row, purpose: str) -> Row:
         """Learn what a library offers, by loading it if there is no other way."""
-        if not catalog.is_unread(row):
-            return row
-        return self._table.settle(lambda: self._step(row.path, purpose, catalog.is_unread))
+        if catalog.is_unread(row):
+            row = self._table.settle(lambda: self._step(row.path, purpose, catalog.is_unread))
+        return row
 
     def load(self, row: Row, purpose: str) -> Row:
         return self._table.settle(lambda: self._step(row.path, purpose, bool))

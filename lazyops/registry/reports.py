@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
 
-from lazyops.errors import LoadError, LoadWarning, UnknownOpError, printable
-from lazyops.registry import catalog
+from lazyops.errors import LoadError, LoadWarning, printable
 from lazyops.registry.table import Row, Table
 
 INFO, WARNING = 20, 30
@@ -16,13 +14,13 @@ class Reports:
     """The failures that one call has met."""
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self.table = table
         self.unreported: list[LoadError] = []
 
     def report(self, row: Row, error: LoadError) -> None:
         self.unreported.append(error)
         log(WARNING, "failed", row, "%s failed to load: %s", printable(error.detail))
-        if handler := self._table.handler:
+        if handler := self.table.handler:
             self.unreported.remove(error)
             try:
                 raise error
@@ -36,65 +34,7 @@ class Reports:
             self.unreported.remove(row.error)
         if row.error and row.error.reason == "requirement_failed":
             for path in row.requires:
-                self.mark_reported(self._table[path])
-
-    def explain_miss(
-        self, name: str, what: str, unfinished: Iterable[str], known: Callable[[], list[str]]
-    ) -> UnknownOpError:
-        rows = self._table.rows()
-        certain = catalog.offering(self._table, name)
-        possible = [row for row in rows if row.offers is None and row.may_provide(name)]
-        suspects = {row: row.error for row in certain + possible if row.error}
-        causes = []
-        for row, failure in suspects.items():
-            self.mark_reported(row)
-            whose = "its library" if name in row.ops else "a library that might provide it"
-            causes.append(f"{whose} failed to load: {row.path}: {failure.detail}")
-        causes += [
-            f"{path} may provide it, but is still loading and waits for this very lookup"
-            for path in unfinished
-            if self._table[path].may_provide(name)
-        ]
-        causes += _mistaken_requests(rows, name)
-        if not any(name in row.ops or row.provides for row in suspects):
-            causes += _nearest_names(name, known(), self._table.namespaces())
-        first = next(iter(suspects.values()), None)
-        lines = [f"no {what} {name!r}" + (f": {causes[0]}" if causes else ""), *causes[1:]]
-        lines += [f"hint: {first.hint}"] if first and first.hint else []
-        # With no name given, Python would append a guess of its own to the traceback.
-        error = UnknownOpError("\n  ".join(map(printable, lines)), name="")
-        error.__cause__ = first
-        return error
-
-
-def _mistaken_requests(rows: list[Row], name: str) -> Iterator[str]:
-    for row in rows:
-        if row.offers is None or not row.build:
-            continue
-        build = row.build
-        is_declared = any(key[0] == name for key in build.names or ())
-        if build.kind.why_no_operators and row.provides and row.may_provide(name):
-            yield f"{row.path}: {build.kind.why_no_operators}"
-        elif is_declared and row.provides == frozenset():
-            yield f"{row.path} has it, but is only required: register it too"
-        elif is_declared and not row.may_provide(name):
-            yield f"{row.path} has it, but its `provides` leaves it out"
-        elif not is_declared and name in (row.provides or ()):
-            yield f"{row.path} was registered as providing it, but does not"
-
-
-def _nearest_names(name: str, known: list[str], namespaces: set[str]) -> list[str]:
-    from difflib import get_close_matches
-
-    names = {other.lower(): other for other in known if other != name}
-    bare = name.rpartition("::")[2].lower()
-    nearest = [other for other in names if other.rpartition("::")[2] == bare]
-    nearest += get_close_matches(name.lower(), names, cutoff=0.7)
-    if quoted := [repr(names[other]) for other in dict.fromkeys(nearest)]:
-        return [f"did you mean {' or '.join(quoted[:3])}?"]
-    namespace = name.partition("::")[0]
-    alike = () if namespace in namespaces else get_close_matches(namespace, namespaces, 1, 0.7)
-    return [f"did you mean the namespace {other!r}?" for other in alike]
+                self.mark_reported(self.table[path])
 
 
 def failure_of_all(row: Row, errors: tuple[LoadError, ...]) -> LoadError:

@@ -26,10 +26,12 @@ if TYPE_CHECKING:
 # Where a request comes from, in order of precedence.
 ORIGINS = ("explicit", "built-in", "declared", "entry point")
 EXPLICIT, BUILT_IN, DECLARED, ENTRY_POINT = range(4)
+RANKS_PER_ORIGIN = 1 << 48
 # The row of what the program declared with `op`.
 PROGRAM = "<this program>"
 # The changes by which a library is read anew.
 UNREAD = {"build": None, "offers": None}
+_OFF = (b"", b"0", b"false", b"no", b"off")
 
 
 class Request:
@@ -37,8 +39,7 @@ class Request:
 
     path: str
     origin = EXPLICIT
-    # Lower comes first: the origin, and then the order of asking.
-    rank: tuple[int, int]
+    rank: int  # Lower comes first: by origin, and then in the order of asking.
     kind: str | None = None
     provides: frozenset[str] | None = None
     requires: tuple[str, ...] = ()
@@ -93,7 +94,7 @@ class Table:
         self._version = 0  # Moves at every change.
         self._rows: dict[str, Row] = {}
         self._aliases: dict[str | bytes, str] = {}  # Further paths, and inodes.
-        self._ranks: dict[str | None, dict[str, tuple[int, int]]] = {}  # See `about`.
+        self._ranks: dict[str | None, dict[str, int]] = {}  # See `about`.
         self._operators: dict[tuple[str, Key], Operator] = {}
         self._remembered: list[tuple[dict[Any, Any], object]] = []
         self._handlers: dict[object, Handler | None] = {None: None}
@@ -127,19 +128,20 @@ class Table:
             listed = [row for row in self._rows.values() if row.is_listed]
         return sorted(listed, key=lambda row: row.rank)
 
-    def about(
-        self, *topics: str | None, before: tuple[int, int] = (len(ORIGINS), 0)
-    ) -> Iterator[Row]:
+    def about(self, *topics: str | None, before: int = 1 << 62) -> Iterator[Row]:
         """By precedence, the rows under these topics, each as it is when it is reached.
 
         A row is under each name that it promises or offers, and under that name's "namespace::".
         Until it is read it is under its "namespace::*" too, or under None if it promises nothing.
         Some rows that no longer belong may come as well.
         """
-        ranks: dict[str, tuple[int, int]] = {}
+        ranks: dict[str, int] = {}
         with mutex:
             for topic in topics:
-                ranks.update(self._ranks.get(topic, ()))
+                if topic in self._ranks:
+                    ranks |= self._ranks[topic]
+        if not ranks:
+            return iter(())
         paths = sorted([path for path in ranks if ranks[path] < before], key=ranks.__getitem__)
         return filter(None, map(self._rows.get, paths))
 
@@ -156,7 +158,8 @@ class Table:
             if not old and inode in self._aliases and file_id(self._aliases[inode]) == inode:
                 old = self._rows[self._aliases[inode]]
                 self._aliases[path] = old.path
-            request["path"], request["rank"] = path, (request.get("origin", 0), self._version)
+            request["path"] = path
+            request["rank"] = request.get("origin", EXPLICIT) * RANKS_PER_ORIGIN + self._version
             row = self._extend(old, Row(request)) if old else self._put(Row(request), True)
             if inode:
                 self._aliases[inode] = row.path
@@ -238,15 +241,17 @@ class Table:
             for answers, key in self._remembered:
                 answers.pop(key, None)
             self._remembered.clear()
-        promises = (None,) if row.provides is None else row.provides
-        for topic in promises if row.offers is None else (*row.offers, *(row.provides or ())):
-            self._ranks.setdefault(topic, {})[row.path] = row.rank
-            if topic and "::" in topic and (row.offers is not None or topic[-1] != "*"):
-                self._ranks.setdefault(wildcard_for(topic)[:-1], {})[row.path] = row.rank
-        self._rows[row.path] = row
-        for topic in promises if row.offers is not None else ():
-            if topic is None or topic[-1] == "*":
-                self._ranks.get(topic, {}).pop(row.path, None)
+        path, promises = row.path, (None,) if row.provides is None else row.provides
+        named = promises if row.offers is None else [*row.offers, *(row.provides or ())]
+        for topic in named:
+            self._ranks.setdefault(topic, {})[path] = row.rank
+            if topic and (row.offers is not None or topic[-1] != "*") and "::" in topic:
+                self._ranks.setdefault(topic.rpartition("::")[0] + "::", {})[path] = row.rank
+        self._rows[path] = row
+        if row.offers is not None:
+            for topic in promises:
+                if topic is None or topic[-1] == "*":
+                    self._ranks.get(topic, {}).pop(path, None)
         return row
 
     def remember(self, answers: dict[Any, Any], key: object, answer: object) -> None:
@@ -287,4 +292,4 @@ def wildcard_for(name: str) -> str:
 
 def is_switched_on(variable: bytes) -> bool:
     # This is the dictionary behind os.environ, which raises and catches twice for a missing name.
-    return environ.get(variable, b"").lower() not in (b"", b"0", b"false", b"no", b"off")
+    return variable in environ and environ[variable].lower() not in _OFF

@@ -11,6 +11,7 @@ from lazyops.registry.table import (
     ENTRY_POINT,
     EXPLICIT,
     PROGRAM,
+    RANKS_PER_ORIGIN,
     Row,
     Table,
     wildcard_for,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from lazyops.errors import UnknownOpError
     from lazyops.kinds.base import Declaration, Key, Operator
 
-_AFTER_EXPLICIT = BUILT_IN, 0
+_AFTER_EXPLICIT = BUILT_IN * RANKS_PER_ORIGIN
 
 
 class Trigger:
@@ -68,7 +69,11 @@ class Trigger:
                 self.discover(ENTRY_POINT)
             return namespace if self._is_namespace(name) else None
 
-        if (found := self._answer(answers, name, seek)) is None:
+        try:
+            found = self._answer(answers, name, seek)
+        except AttributeError as error:  # A handler's or callback's, which `hasattr` would hide.
+            raise RuntimeError(f"looking up {prefix}{name} raised {error!r}") from error
+        if found is None:
             what = "operator or namespace" if not prefix and name[:1].islower() else "operator"
             raise self.explain_miss(prefix + name, what)
         return found
@@ -138,9 +143,10 @@ class Trigger:
         return sorted(names)
 
     def explain_miss(self, name: str, what: str = "operator") -> UnknownOpError:
-        return self.reports.explain_miss(
-            name, what, self.loader.unfinished, lambda: self.list_ops(keep_unopened=True)
-        )
+        from lazyops.registry.misses import explain_miss
+
+        known = lambda: self.list_ops(keep_unopened=True)  # noqa: E731
+        return explain_miss(self.reports, name, what, self.loader.unfinished, known)
 
     def _seek(self, name: str, engine: str) -> Operator | None:
         """One round of a lookup. What it returns counts only if it has changed nothing."""

@@ -65,8 +65,8 @@ class Workspace(MutableMapping[str, Any]):
         """Run one OperatorDef, from a fresh state."""
         key = op_def.SerializeToString()
         idle = self._idle_programs
-        if self._generation != self.registry.generation:
-            self._generation = self.registry.generation
+        if self._generation != self.registry.table.generation:
+            self._generation = self.registry.table.generation
             idle.clear()
         # Taken out while it runs, so that threads with one operator do not wait for each other.
         program = idle.pop(key, None)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from lazyops.binary.checks import check_library
-from lazyops.binary.elf import identity_of
+from lazyops.binary.elf import identity_at
 from lazyops.binary.manifest import read_manifest
 from lazyops.errors import LoadError
 from lazyops.machine.cpu import cpu_features
@@ -35,7 +35,7 @@ def test_entries_are_read_without_loading(tmp_path):
     assert (entry.name, entry.engine, entry.symbol) == ("acme::Pool", "FAST", "lz_operator_op0")
     assert entry.doc == "Größe"
     assert entry.parse_signature(path).attributes[0].default == 2
-    assert manifest.identity == identity_of((tmp_path / "libplugin.so").stat())
+    assert manifest.identity == identity_at(str(tmp_path / "libplugin.so"))
     assert not is_mapped(path)
 
 

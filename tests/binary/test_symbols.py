@@ -4,9 +4,8 @@ from elftools.elf.elffile import ELFFile
 from lazyops._native import dl
 from lazyops.binary.diagnosis.demangle import demangle
 from lazyops.binary.elf import ElfFile
-from lazyops.binary.elf.dynamic import Dynamic
+from lazyops.binary.elf.dynamic import Dynamic, defined_versions, needed_versions
 from lazyops.binary.elf.symbols import read_symbols
-from lazyops.binary.elf.versions import defined_versions, needed_versions
 from support import compile_library
 
 SOURCE = """

@@ -13,7 +13,7 @@ from lazyops.binary.checks import EXECUTABLE_STACK_HINT, check_library
 from lazyops.binary.dependencies import Dependencies
 from lazyops.binary.diagnosis.missing import explain_unmet, explain_versions
 from lazyops.binary.diagnosis.unresolved import explain_undefined
-from lazyops.binary.elf import PT_TLS, ElfFile, identity_of
+from lazyops.binary.elf import PT_TLS, ElfFile, identity_at
 from lazyops.binary.elf.dynamic import DF_1_NOOPEN, Dynamic
 from lazyops.binary.elf.linked import Linked, read_linked
 from lazyops.errors import LoadError, excerpt
@@ -62,8 +62,8 @@ def _split_message(dependencies: Dependencies, message: str) -> tuple[Linked | N
     """The library that the message starts with, under any of its paths or names, and the rest."""
     for separator in re.finditer(": ", message):
         name, inode = message[: separator.start()], None
-        with contextlib.suppress(OSError, ValueError):
-            inode = identity_of(os.stat(name))[:2]
+        with contextlib.suppress(ValueError):
+            inode = (identity_at(name) or ())[:2]
         for linked in dependencies.libraries:
             if linked.inode == inode or linked.name == name:
                 return linked, message[separator.end() :]

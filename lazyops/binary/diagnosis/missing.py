@@ -8,9 +8,8 @@ import re
 from lazyops.binary.dependencies import Dependencies, Unmet, about_file
 from lazyops.binary.diagnosis.unresolved import PYTHON_HINT, THIS_PYTHON
 from lazyops.binary.elf import ElfFile
-from lazyops.binary.elf.dynamic import Dynamic
+from lazyops.binary.elf.dynamic import Dynamic, defined_versions
 from lazyops.binary.elf.linked import Linked
-from lazyops.binary.elf.versions import defined_versions
 from lazyops.errors import LoadError, excerpt
 
 _INSTALL_HINT = "install it, or add its folder to the library's RUNPATH or to LD_LIBRARY_PATH"

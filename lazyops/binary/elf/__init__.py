@@ -12,6 +12,7 @@ import stat
 import sys
 from struct import Struct
 
+from lazyops._native.dl import identify
 from lazyops.errors import LoadError
 
 # (device, inode, size, mtime, ctime). The change time also shows an edit that restored the mtime.
@@ -43,13 +44,9 @@ _HEAD_BYTES = 4096
 _OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 
 
-def identity_of(status: os.stat_result) -> Identity:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 def identity_at(path: str) -> Identity | None:
     try:
-        return identity_of(os.stat(path))
+        return identify(path)[1]
     except OSError:
         return None
 
@@ -80,13 +77,12 @@ class ElfFile:
         os.close(self._descriptor)
 
     def _read_headers(self, accepted_types: tuple[int, ...]) -> None:
-        status = os.fstat(self._descriptor)
-        if not stat.S_ISREG(status.st_mode):
+        mode, self.identity = identify(self._descriptor)
+        if mode != stat.S_IFREG:
             from lazyops.binary.unusable import explain_special_file
 
-            raise explain_special_file(self.path, status.st_mode)
-        self.identity = identity_of(status)
-        self.size = size = status.st_size
+            raise explain_special_file(self.path, mode)
+        self.size = size = self.identity[2]
         self._head = head = self._pread(0, _HEAD_BYTES)
         fields = HEADER.unpack_from(head.ljust(HEADER.size, b"\0"))
         ident, type, machine, version, table, sections, entry_size, count, _, _ = fields
@@ -110,9 +106,9 @@ class ElfFile:
         if needed_size <= size:
             table_bytes = self.read(table, count * entry_size)
             self.segments: list[Segment] = list(_SEGMENT.iter_unpack(table_bytes))
-            for segment in self.segments:
-                if segment[0] == PT_LOAD and segment[5] and segment[2] + segment[5] > needed_size:
-                    needed_size = segment[2] + segment[5]
+            for kind, _, offset, _, _, file_size, _, _ in self.segments:
+                if kind == PT_LOAD and file_size and offset + file_size > needed_size:
+                    needed_size = offset + file_size
         if needed_size > size:
             if full_size == size:
                 raise self.damaged("its headers describe more than the file holds")

@@ -1,4 +1,4 @@
-"""The dynamic section: what a library needs, where it looks, and where its tables are."""
+"""The dynamic section: what a library needs, in which symbol versions, and where its tables are."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from struct import Struct
 from lazyops.binary.elf import PT_DYNAMIC, ElfFile
 
 MAX_ENTRIES = 16384
+MAX_VERSIONS = 4096
 MAX_NAME_BYTES = 64 << 10
 MAX_TOTAL_NAME_BYTES = 4 << 20
 
@@ -19,6 +20,10 @@ DF_1_NOOPEN, DF_1_NODEFLIB, DF_1_PIE = 0x40, 0x800, 0x8000000
 
 _ENTRY = Struct("=qQ")
 _USUAL_NAME_BYTES = 256
+_VERSION_NEED = Struct("=2xHIII")
+_NEEDED_VERSION = Struct("=4xH2xII")
+_VERSION_DEFINITION = Struct("=2xH8xII")
+_VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 
 
 class Dynamic:
@@ -75,3 +80,44 @@ def _read_entries(elf: ElfFile) -> list[tuple[int, int]]:
                 return entries
             entries.append(entry)
     raise elf.damaged("its dynamic section has no end")
+
+
+def needed_versions(dynamic: Dynamic) -> list[tuple[str, str]]:
+    """(library, version) for each symbol version that must be there."""
+    elf = dynamic.elf
+    needs: list[tuple[str, str]] = []
+    address = dynamic.values.get(DT_VERNEED)
+    remaining = MAX_VERSIONS
+    while address is not None:
+        record = elf.read_at(address, _VERSION_NEED.size, "version table")
+        _, file, step, next_record = _VERSION_NEED.unpack(record)
+        library, position = dynamic.string(file), address
+        while True:
+            remaining -= 1
+            if remaining < 0:
+                raise elf.beyond_limit(f"more than {MAX_VERSIONS:,} symbol versions")
+            position += step
+            record = elf.read_at(position, _NEEDED_VERSION.size, "version table")
+            flags, name, step = _NEEDED_VERSION.unpack(record)
+            if not flags & _VER_FLG_WEAK:
+                needs.append((library, dynamic.string(name)))
+            if not step:
+                break
+        address = address + next_record if next_record else None
+    return needs
+
+
+def defined_versions(dynamic: Dynamic) -> list[str]:
+    elf = dynamic.elf
+    versions: list[str] = []
+    address = dynamic.values.get(DT_VERDEF)
+    for _ in range(MAX_VERSIONS + 1):
+        if address is None:
+            return versions
+        record = elf.read_at(address, _VERSION_DEFINITION.size, "version table")
+        flags, names, step = _VERSION_DEFINITION.unpack(record)
+        if not flags & _VER_FLG_BASE:
+            name = memoryview(elf.read_at(address + names, 4, "version table")).cast("I")[0]
+            versions.append(dynamic.string(name))
+        address = address + step if step else None
+    raise elf.beyond_limit(f"more than {MAX_VERSIONS:,} symbol versions")
