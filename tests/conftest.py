@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import lazyops
 from support import ROOT, compile_library
+from support.kernels import build_kernels
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -41,3 +42,11 @@ def interruptible():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture(scope="session")
+def kernels(tmp_path_factory):
+    """A registry with the library of support/kernels.py."""
+    registry = lazyops.Registry()
+    registry.register(build_kernels(tmp_path_factory.mktemp("kernels")))
+    return registry

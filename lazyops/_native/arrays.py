@@ -11,6 +11,7 @@ Array = np.ndarray[Any, Any]
 
 _MAX_DIMS = 32
 _DLPACK_CPU = 1
+_OF_A_PACKAGE = 2
 _NUMBER_CODES = "?" + np.typecodes["AllInteger"] + "efdFD"
 
 
@@ -29,7 +30,8 @@ def normalise(value: Any, neighbours: Sequence[object] = ()) -> Array | bytes:
         strings = np.empty(array.size, object)
         strings[:] = [_to_bytes(item) for item in array.flat]
         return strings.reshape(array.shape)
-    if array.dtype.char not in _NUMBER_CODES:
+    is_number = array.dtype.char in _NUMBER_CODES and array.dtype.isbuiltin != _OF_A_PACKAGE
+    if not is_number and array.dtype.name != "bfloat16":
         raise TypeError(f"dtype {array.dtype} is not supported")
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A", "E"])
 
@@ -43,6 +45,10 @@ def _to_array(value: Any, neighbours: Sequence[object]) -> Array:
         device_type = int(value.__dlpack_device__()[0])
         if device_type != _DLPACK_CPU:
             raise ValueError(f"the tensor is not on the CPU (DLPack device type {device_type})")
+        if str(getattr(value, "dtype", "")).endswith("bfloat16"):  # NumPy cannot import it.
+            from lazyops._native.engine import copy_from_dlpack
+
+            return np.asarray(copy_from_dlpack(value.__dlpack__()))
         return np.from_dlpack(value)
     first = value
     for _ in range(_MAX_DIMS):
@@ -58,8 +64,23 @@ def _to_array(value: Any, neighbours: Sequence[object]) -> Array:
             raise ValueError("an int does not fit in int64")
     if array.dtype == np.float64 and type(first) in (float, int, bool, list, tuple):
         widths = (other.dtype for other in neighbours if isinstance(other, np.ndarray | np.generic))
-        return array.astype(next((dtype for dtype in widths if dtype.kind == "f"), np.float32))
+        return array.astype(next(filter(is_floating, widths), np.dtype(np.float32)))
     return array
+
+
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def bfloat16() -> np.dtype[Any]:
+    try:
+        import ml_dtypes
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            "NumPy has no bfloat16 of its own: pip install ml_dtypes", name="ml_dtypes"
+        ) from None
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _to_bytes(item: object) -> bytes:

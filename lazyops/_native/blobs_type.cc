@@ -27,23 +27,33 @@ PyObject* blobs_new(PyTypeObject* type, PyObject* arguments, PyObject*) {
   });
 }
 
+// The value of a blob, which no operator will reuse for as long as the result lives.
+auto use_value(PyObject* self, PyObject* name) {
+  const std::string_view key = to_utf8(name);
+  const auto finish = [self](Value* used) { locked(self, [&](Blobs&) { let_go(used); }); };
+  std::unique_ptr<Value, decltype(finish)> value(locked(self,
+                                                        [&](Blobs& blobs) {
+                                                          const Blob* blob = blobs.find(key);
+                                                          if (blob && blob->value)
+                                                            blob->value->users++;
+                                                          return blob ? blob->value : nullptr;
+                                                        }),
+                                                 finish);
+  if (!value) {
+    PyErr_SetObject(PyExc_KeyError, name);
+    throw PythonError();
+  }
+  return value;
+}
+
+PyObject* blobs_type_of(PyObject* self, PyObject* name) {
+  return entry([&] { return type_to_python(*use_value(self, name)); });
+}
+
 PyObject* blobs_fetch(PyObject* self, PyObject* name) {
   return entry([&] {
     need_numpy();
-    const std::string_view key = to_utf8(name);
-    const auto finish = [self](Value* used) { locked(self, [&](Blobs&) { let_go(used); }); };
-    const std::unique_ptr<Value, decltype(finish)> value(
-        locked(self,
-               [&](Blobs& blobs) {
-                 const Blob* blob = blobs.find(key);
-                 if (blob && blob->value) blob->value->users++;
-                 return blob ? blob->value : nullptr;
-               }),
-        finish);
-    if (!value) {
-      PyErr_SetObject(PyExc_KeyError, name);
-      throw PythonError();
-    }
+    const auto value = use_value(self, name);
     if (!value->is_plain()) return copy_to_python(*value);
     void* data;
     Ref array = empty_array_like(*value, &data);
@@ -120,6 +130,7 @@ const std::shared_ptr<Blobs>& blobs_of(PyObject* object) {
 
 void add_blobs_type(PyObject* module) {
   static PyMethodDef methods[] = {{"fetch", blobs_fetch, METH_O, nullptr},
+                                  {"type_of", blobs_type_of, METH_O, nullptr},
                                   {"feed", blobs_feed, METH_VARARGS, nullptr},
                                   {"declare", by_name<declare_blob>, METH_O, nullptr},
                                   {"remove", by_name<remove_blob>, METH_O, nullptr},

@@ -68,6 +68,12 @@ void Call::refuse_index(const char* what, int32_t index, int32_t count) {
                 std::to_string(count)};
 }
 
+void Call::refuse_bfloat16() {
+  throw Failure{
+      "it does not take bfloat16: convert the input to float32, or handle that dtype in the "
+      "operator and add LZ_TAKES_BFLOAT16 to its .flags"};
+}
+
 Call::Extras& Call::extras() {
   needs_tidying_ = true;
   if (!extras_) extras_ = std::make_unique<Extras>();

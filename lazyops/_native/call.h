@@ -45,6 +45,11 @@ class Call : public LzCall {
     if (elements >= kManyElements || flags & LZ_MAY_BLOCK) expect_long_work();
   }
 
+  // A plugin from before bfloat16 would take it for some other type.
+  void admit(const LzTensor& input) const {
+    if (input.dtype.code == LZ_CODE_BFLOAT && !(flags & LZ_TAKES_BFLOAT16)) [[unlikely]]
+      refuse_bfloat16();
+  }
   void check_input(int32_t index) const;
   void check_output(int32_t index) const {
     if (index < 0 || index >= num_outputs) [[unlikely]]
@@ -53,7 +58,7 @@ class Call : public LzCall {
   void record(LzStatus status, std::string message);
   void* scratch(size_t bytes);
   // Runs Python's signal handlers and `poll`, if that is due. The caller holds no lock of ours.
-  void check_interrupt();
+  virtual void check_interrupt();
   // Before long work, so that a check after it is due. Runs of small operators read no clock.
   void start_poll_interval();
   // From a catch block for PythonError: the call fails with it, whatever the plugin returns.
@@ -62,6 +67,7 @@ class Call : public LzCall {
   const Attributes* attributes = nullptr;
   uint32_t flags = 0;
   std::optional<uint64_t> seed;
+  bool drew_seed = false;
   PyObject* poll = nullptr;
   Gil gil;
 
@@ -73,6 +79,7 @@ class Call : public LzCall {
   };
 
   [[noreturn]] static void refuse_index(const char* what, int32_t index, int32_t count);
+  [[noreturn]] static void refuse_bfloat16();
   const char* numbered_name(const char* prefix, int32_t index);
   Extras& extras();
   void tidy_up(LzStatus returned);

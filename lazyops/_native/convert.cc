@@ -21,6 +21,18 @@ PyTypeObject* resource_type;
 
 PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
 
+// NumPy numbers it when ml_dtypes is imported, which is left until one is met.
+int bfloat16_type = NPY_NOTYPE;
+
+[[gnu::noinline]] int find_bfloat16() {
+  if (bfloat16_type == NPY_NOTYPE) {
+    const Ref function = import_from("lazyops._native.arrays", "bfloat16");
+    const Ref dtype = Ref::steal(PyObject_CallNoArgs(function.get()));
+    bfloat16_type = to_integer(get_attribute(dtype.get(), "num").get());
+  }
+  return bfloat16_type;
+}
+
 int numpy_type_of(LzDType dtype) {
   const auto by_width = [&](int of_8, int of_16, int of_32, int of_64) {
     return dtype.bits == 32 ? of_32 : dtype.bits == 64 ? of_64 : dtype.bits == 16 ? of_16 : of_8;
@@ -31,6 +43,7 @@ int numpy_type_of(LzDType dtype) {
     case LZ_CODE_UINT: return by_width(NPY_UINT8, NPY_UINT16, NPY_UINT32, NPY_UINT64);
     case LZ_CODE_COMPLEX: return dtype.bits == 64 ? NPY_COMPLEX64 : NPY_COMPLEX128;
     case LZ_CODE_BOOL: return NPY_BOOL;
+    case LZ_CODE_BFLOAT: return find_bfloat16();
     default: return NPY_OBJECT;
   }
 }
@@ -45,7 +58,8 @@ LzDType dtype_of(PyArrayObject* array) {
     case NPY_CFLOAT:
     case NPY_CDOUBLE: return lz_dtype(LZ_CODE_COMPLEX, 8 * PyArray_ITEMSIZE(array));
   }
-  if (!PyArray_ISINTEGER(array)) return {};
+  if (!PyArray_ISINTEGER(array))
+    return PyArray_TYPE(array) == bfloat16_type ? LZ_BFLOAT16 : LzDType{};
   const int code = PyArray_ISSIGNED(array) ? LZ_CODE_INT : LZ_CODE_UINT;
   return lz_dtype(code, 8 * PyArray_ITEMSIZE(array));
 }
@@ -112,6 +126,8 @@ void View::open(PyObject* object, PyObject* const* neighbours, size_t count) {
 [[gnu::noinline]] void View::convert(PyObject* object, PyObject* const* neighbours, size_t count) {
   if (Py_IS_TYPE(object, resource_type)) return value.hold(ResourceBox::of(object));
   owner = normalise(object, neighbours, count);
+  // The only dtype from outside NumPy that normalise lets through.
+  if (PyArray_Check(owner.get()) && PyArray_ISUSERDEF(as_array(owner.get()))) find_bfloat16();
   if (borrow_array(value, owner.get())) return;
   if (PyBytes_Check(owner.get())) {
     value.reset(LZ_BYTES, 0, nullptr);
@@ -155,6 +171,14 @@ Ref move_to_python(Value& value) {
   if (!owner) free(block);
   if (!owner || PyArray_SetBaseObject(as_array(array.get()), owner) < 0) throw PythonError();
   return array;
+}
+
+Ref type_to_python(const Value& value) {
+  const Ref shape = Ref::steal(PyTuple_New(value.ndim));
+  for (int32_t axis = 0; axis < value.ndim; axis++) {
+    PyTuple_SET_ITEM(shape.get(), axis, Ref::steal(PyLong_FromLong(value.shape[axis])).release());
+  }
+  return Ref::steal(Py_BuildValue("sO", lz_dtype_name(value.dtype), shape.get()));
 }
 
 Ref numpy_items(PyObject* object) {

@@ -30,6 +30,8 @@ Ref empty_array_like(const Value& value, void** data);
 Ref copy_to_python(const Value& value);
 // May take the value's memory, after which it is only fit to be destroyed.
 Ref move_to_python(Value& value);
+// The name of its dtype, and its shape.
+Ref type_to_python(const Value& value);
 // A NumPy array or scalar as a flat list of Python objects. Null for anything else.
 Ref numpy_items(PyObject* object);
 // A matrix over memory that outlives it.

@@ -1,35 +1,9 @@
 // A call from Python: arrays in, new arrays out.
 #include "convert.h"
-#include "operator.h"
+#include "single_call.h"
 
 namespace engine {
 namespace {
-
-// A guard against a typing slip that would exhaust memory.
-constexpr int64_t kMostOutputs = 1 << 20;
-
-// An array that stays on the stack while it is short.
-template <class T, size_t kOnStack>
-class ShortArray {
- public:
-  explicit ShortArray(size_t size) : size_(size) {
-    items_ = static_cast<T*>(size <= kOnStack ? stack_ : ::operator new(size * sizeof(T)));
-    for (size_t i = 0; i < size; i++) new (items_ + i) T;
-  }
-  ShortArray(const ShortArray&) = delete;
-  ~ShortArray() {
-    std::destroy_n(items_, size_);
-    if (size_ > kOnStack) ::operator delete(items_);
-  }
-
-  T& operator[](size_t index) { return items_[index]; }
-  T* data() { return items_; }
-
- private:
-  alignas(T) char stack_[kOnStack * sizeof(T)];
-  T* items_;
-  size_t size_;
-};
 
 struct Result {
   Value own;
@@ -37,7 +11,7 @@ struct Result {
   Value* made = nullptr;
 };
 
-class EagerCall final : public Call {
+class EagerCall final : public SingleCall {
  public:
   explicit EagerCall(Result* results) : results_(results) {}
 
@@ -67,12 +41,7 @@ class EagerCall final : public Call {
       attributes.set(name, values[i]);
       continue;
     }
-    num_outputs = PyIndex_Check(values[i]) ? PyNumber_AsSsize_t(values[i], nullptr) : -1;
-    if (PyErr_Occurred()) take_error_text();
-    if (num_outputs < 0 || num_outputs > kMostOutputs) {
-      throw Failure{"num_outputs must be an int from 0 to " + std::to_string(kMostOutputs) +
-                    ", got " + short_repr(values[i])};
-    }
+    num_outputs = to_output_count(values[i]);
   }
   return num_outputs;
 }
@@ -106,7 +75,6 @@ Ref results_to_python(const Operator& op, Result* results, int32_t count) {
 
   ShortArray<View, 4> views(count);
   ShortArray<const LzTensor*, 4> inputs(count);
-  int64_t elements = 0;
   for (size_t i = 0; i < count; i++) {
     try {
       views[i].open(arguments[i], arguments, count);
@@ -114,22 +82,11 @@ Ref results_to_python(const Operator& op, Result* results, int32_t count) {
       throw Failure{"input " + std::to_string(i) + ": " + take_error_text()};
     }
     inputs[i] = &views[i].value;
-    elements += views[i].value.size;
   }
 
   ShortArray<Result, 2> results(num_outputs);
-  {
-    EagerCall call(results.data());
-    call.attributes = &attributes;
-    call.num_inputs = count;
-    call.num_outputs = num_outputs;
-    Instance instance;
-    instance.create(op.table, call);
-    call.inputs = inputs.data();
-    call.flags = op.table.flags;
-    call.expect_work_on(elements);
-    call.invoke(op.table.run);
-  }
+  EagerCall(results.data())
+      .perform(op, op.table.run, attributes, inputs.data(), count, num_outputs);
   return results_to_python(op, results.data(), num_outputs);
 } catch (const Failure& failure) {
   throw op.failure_at(failure);

@@ -2,8 +2,10 @@
 #include "blas.h"
 #include "blobs.h"
 #include "convert.h"
+#include "dlpack.h"
 #include "operator.h"
 #include "program.h"
+#include "xla.h"
 
 namespace engine {
 namespace {
@@ -18,7 +20,10 @@ PyObject* use_blas(PyObject*, PyObject* wanted) {
   });
 }
 
-PyMethodDef functions[] = {{"use_blas", use_blas, METH_O, nullptr}, {}};
+PyMethodDef functions[] = {{"use_blas", use_blas, METH_O, nullptr},
+                           {"copy_from_dlpack", copy_from_dlpack, METH_O, nullptr},
+                           {"xla_handler", xla_handler, METH_NOARGS, nullptr},
+                           {}};
 
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "engine", nullptr, -1, functions, nullptr, nullptr, nullptr, nullptr};

@@ -1,9 +1,12 @@
 """Calls native operators, and runs nets of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, final
 
 from lazyops.binary.signature import Signature
+
+# A dtype as lz_dtype_name spells it, and a shape.
+_Type = tuple[str, tuple[int, ...]]
 
 @final
 class Operator:
@@ -23,6 +26,25 @@ class Operator:
     def gradient_rule(
         self, num_inputs: int, num_outputs: int, attributes: Mapping[str, Any]
     ) -> str | None: ...
+    @property
+    def has_shape_rule(self) -> bool: ...
+    def infer(
+        self,
+        inputs: Sequence[_Type],
+        num_outputs: int,
+        attributes: Mapping[str, Any],
+        must_repeat: bool = False,
+        /,
+    ) -> list[_Type] | None:
+        """None without a rule, or where values decide. `must_repeat` refuses a random operator."""
+
+    def call_dlpack(
+        self, inputs: Iterable[object], num_outputs: int, attributes: Mapping[str, Any], /
+    ) -> list[object]:
+        """Takes and returns "dltensor" capsules. Those that it takes are only borrowed."""
+
+    def bind_for_xla(self, key: int, attributes: Mapping[str, Any], /) -> None:
+        """From now on `xla_handler` runs this for a call whose one attribute is `key`."""
 
 @final
 class Resource:
@@ -37,6 +59,7 @@ class Blobs:
 
     def __init__(self, parent: Blobs | None, /) -> None: ...
     def fetch(self, name: str, /) -> Any: ...
+    def type_of(self, name: str, /) -> _Type: ...
     def feed(self, name: str, value: object, /) -> None: ...
     def declare(self, name: str, /) -> bool: ...
     def remove(self, name: str, /) -> bool: ...
@@ -62,6 +85,10 @@ class Program:
     def is_native(self) -> bool: ...
     def run_once(self) -> None:
         """Run, then destroy the operators' states, so that the next run starts afresh."""
+
+def copy_from_dlpack(capsule: object, /) -> Any: ...
+def xla_handler() -> object:
+    """The capsule that XLA's FFI registers."""
 
 def use_blas(wanted: bool, /) -> bool:
     """Choose between NumPy's BLAS and np.matmul. Returns whether the BLAS is now in use."""

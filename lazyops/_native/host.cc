@@ -230,6 +230,7 @@ LzStatus check_interrupt(LzCall* raw) {
 // From the kernel each time, so that forked workers never share a sequence.
 uint64_t seed(LzCall* raw) {
   if (const auto given = Call::of(raw).seed) return *given;
+  Call::of(raw).drew_seed = true;
   uint64_t random = reinterpret_cast<uintptr_t>(raw) ^ time(nullptr);
   while (getrandom(&random, sizeof random, 0) < 0 && errno == EINTR) continue;
   return random;

@@ -29,16 +29,17 @@ void NetCall::run_operator(Step& step) {
   seed = step.seed;
   num_inputs = step.inputs.size();
   num_outputs = step.outputs.size();
+  const LzOperator& table = step.op->table;
+  flags = table.flags;
   int64_t elements = 0;
   const LzTensor** next_input = buffers_.inputs.data();
   for (const std::shared_ptr<Blob>& blob : step.inputs) {
     if (!blob->value) [[unlikely]]
       throw Failure{"its input '" + blob->name + "' has no value"};
+    admit(*blob->value);
     *next_input++ = blob->value;
     elements += blob->value->size;
   }
-  const LzOperator& table = step.op->table;
-  flags = table.flags;
   expect_work_on(elements);
 
   invoke(table.run);

@@ -5,10 +5,16 @@
 #include <algorithm>
 #include <cstring>
 
+#include "single_call.h"
+#include "xla.h"
+
 namespace engine {
 namespace {
 
-constexpr uint32_t kKnownFlags = LZ_MAY_BLOCK | LZ_IN_PLACE | LZ_MAY_SKIP_OUTPUTS | LZ_ATOMIC;
+constexpr uint32_t kKnownFlags =
+    LZ_MAY_BLOCK | LZ_IN_PLACE | LZ_MAY_SKIP_OUTPUTS | LZ_ATOMIC | LZ_TAKES_BFLOAT16;
+// A guard against a typing slip that would exhaust memory.
+constexpr int64_t kMostOutputs = 1 << 20;
 
 struct OperatorObject {
   Box<Operator> box;
@@ -81,6 +87,10 @@ PyObject* operator_gradient_rule(PyObject* self, PyObject* arguments) {
 
 PyObject* operator_may_block(PyObject* self, void*) {
   return PyBool_FromLong(Box<Operator>::of(self).table.flags & LZ_MAY_BLOCK);
+}
+
+PyObject* operator_has_shape_rule(PyObject* self, void*) {
+  return PyBool_FromLong(Box<Operator>::of(self).table.infer != nullptr);
 }
 
 PyObject* operator_reduce(PyObject* self, PyObject*) {
@@ -162,6 +172,14 @@ Failure Operator::failure_at(Failure failure, const std::string& place) const {
   return failure;
 }
 
+int32_t to_output_count(PyObject* number) {
+  const int64_t count = PyIndex_Check(number) ? PyNumber_AsSsize_t(number, nullptr) : -1;
+  if (PyErr_Occurred()) take_error_text();
+  if (count >= 0 && count <= kMostOutputs) return count;
+  throw Failure{"num_outputs must be an int from 0 to " + std::to_string(kMostOutputs) + ", got " +
+                short_repr(number)};
+}
+
 const Operator& operator_of(PyObject* object) {
   if (Py_IS_TYPE(object, operator_type)) return Box<Operator>::of(object);
   PyErr_Format(PyExc_TypeError, "expected a native operator, got %s", Py_TYPE(object)->tp_name);
@@ -177,9 +195,13 @@ void add_operator_type(PyObject* module) {
       {}};
   static PyGetSetDef properties[] = {
       {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+      {"has_shape_rule", operator_has_shape_rule, nullptr, nullptr, nullptr},
       {"may_block", operator_may_block, nullptr, nullptr, nullptr},
       {}};
   static PyMethodDef methods[] = {{"gradient_rule", operator_gradient_rule, METH_VARARGS, nullptr},
+                                  {"infer", operator_infer, METH_VARARGS, nullptr},
+                                  {"call_dlpack", operator_call_dlpack, METH_VARARGS, nullptr},
+                                  {"bind_for_xla", operator_bind_for_xla, METH_VARARGS, nullptr},
                                   {"__reduce__", operator_reduce, METH_NOARGS, nullptr},
                                   {}};
   PyType_Slot slots[] = {slot(Py_tp_new, operator_new),

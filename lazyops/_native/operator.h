@@ -64,6 +64,8 @@ class Instance {
   void (*destroy_)(void*) = nullptr;
 };
 
+int32_t to_output_count(PyObject* number);
+
 // Calls it on Python objects, with vectorcall's arguments.
 Ref call_eagerly(const Operator& op, PyObject* const* arguments, size_t count, PyObject* keywords);
 

@@ -13,14 +13,6 @@ constexpr size_t kPageBytes = 4096;
 constexpr size_t kHugePagesFrom = 4 << 20;
 constexpr size_t kWorthShrinking = 1 << 20;
 
-std::string describe_layout(LzDType dtype, int32_t ndim, const int64_t* shape) {
-  std::string text = std::string(lz_dtype_name(dtype)) + " [";
-  for (int32_t axis = 0; axis < ndim; axis++) {
-    text += (axis ? ", " : "") + std::to_string(shape[axis]);
-  }
-  return text + "]";
-}
-
 bool is_known(LzDType dtype) {
   const int bits = dtype.bits;
   const bool is_wide = bits == 16 || bits == 32 || bits == 64;
@@ -29,6 +21,7 @@ bool is_known(LzDType dtype) {
     case LZ_CODE_INT:
     case LZ_CODE_UINT: return is_wide || bits == 8;
     case LZ_CODE_FLOAT: return is_wide;
+    case LZ_CODE_BFLOAT: return bits == 16;
     case LZ_CODE_COMPLEX: return bits == 64 || bits == 128;
     case LZ_CODE_BOOL: return bits == 8;
     case LZ_CODE_STRING:
@@ -66,6 +59,14 @@ char* align_up(void* address, size_t alignment) {
 }
 
 }  // namespace
+
+std::string describe_layout(LzDType dtype, int32_t ndim, const int64_t* shape) {
+  std::string text = std::string(lz_dtype_name(dtype)) + " [";
+  for (int32_t axis = 0; axis < ndim; axis++) {
+    text += (axis ? ", " : "") + std::to_string(shape[axis]);
+  }
+  return text + "]";
+}
 
 std::string Value::describe() const {
   if (resource) return "a resource of type " + resource->type_name;
@@ -123,6 +124,12 @@ void Value::borrow(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape
   for (int32_t axis = 0; axis < new_ndim; axis++) elements *= shape[axis] = new_shape[axis];
   size = elements;
   if (elements) data = memory;
+}
+
+void Value::borrow_checked(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape,
+                           void* memory) {
+  checked_size(new_dtype, new_ndim, new_shape);
+  borrow(new_dtype, new_ndim, new_shape, memory);
 }
 
 void Value::resize_rows(int64_t rows) {

@@ -11,6 +11,9 @@ namespace engine {
 
 struct Resource;
 
+// Like "float32 [2, 3]".
+std::string describe_layout(LzDType dtype, int32_t ndim, const int64_t* shape);
+
 class Value : public LzTensor {
  public:
   Value() : LzTensor{small_, {LZ_DEVICE_CPU, 0}, 0, LZ_UINT8, few_dims_, nullptr, 0} {}
@@ -19,7 +22,7 @@ class Value : public LzTensor {
   }
   Value(const Value&) = delete;
   ~Value() {
-    if (holds_strings()) free_strings();
+    if (holds_strings() && data) free_strings();
     if (allocation_) free(allocation_);
   }
 
@@ -48,6 +51,8 @@ class Value : public LzTensor {
   void reset(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape);
   // On a new value: views memory that someone else keeps alive, with a shape known to be valid.
   void borrow(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape, void* memory);
+  // The same, for a dtype and shape from outside.
+  void borrow_checked(LzDType new_dtype, int32_t new_ndim, const int64_t* new_shape, void* memory);
   // Keeps the rows that both lengths have. Growing by small steps takes amortised constant time.
   void resize_rows(int64_t rows);
   void hold(std::shared_ptr<Resource> object);

@@ -12,7 +12,8 @@
  *       ((float *)y->data)[i] = -((const float *)x->data)[i];
  *     return LZ_OK;
  *   }
- *   LZ_OPERATOR(negate, "acme::Negate(x) -> y", "Changes the sign of x.", .run = negate);
+ *   LZ_OPERATOR(negate, "acme::Negate(x) -> y", "Changes the sign of x.", .run = negate,
+ *               .infer = lz_like_input);
  *
  * Compatibility. LzHost, LzCall, LzAttribute, LzOperator and LzResourceType only ever grow at
  * their ends, so a compiled plugin keeps working. Any other change would raise LZ_ABI_VERSION, and
@@ -50,6 +51,7 @@ enum {
   LZ_CODE_UINT = 1,
   LZ_CODE_FLOAT = 2,
   LZ_CODE_RESOURCE = 3, /* No axes and no data: see LzResourceType. */
+  LZ_CODE_BFLOAT = 4,   /* Only for an operator that is LZ_TAKES_BFLOAT16. */
   LZ_CODE_COMPLEX = 5,
   LZ_CODE_BOOL = 6,
   /* These two are not DLPack's. Their elements are LzString, written with set_string. */
@@ -80,6 +82,7 @@ static inline LzDType lz_dtype(int code, int bits) {
 #define LZ_FLOAT16 lz_dtype(LZ_CODE_FLOAT, 16)
 #define LZ_FLOAT32 lz_dtype(LZ_CODE_FLOAT, 32)
 #define LZ_FLOAT64 lz_dtype(LZ_CODE_FLOAT, 64)
+#define LZ_BFLOAT16 lz_dtype(LZ_CODE_BFLOAT, 16)
 #define LZ_STRING lz_dtype(LZ_CODE_STRING, 8 * sizeof(LzString))
 #define LZ_BYTES lz_dtype(LZ_CODE_BYTES, 8 * sizeof(LzString))
 #define LZ_RESOURCE lz_dtype(LZ_CODE_RESOURCE, 0)
@@ -92,7 +95,7 @@ typedef struct LzDevice {
 } LzDevice;
 
 /* The host makes every LzTensor. Its data is row-major, without gaps, aligned for its dtype and
- * never NULL, so `strides` is NULL and `byte_offset` is 0. */
+ * NULL only in infer, so `strides` is NULL and `byte_offset` is 0. */
 typedef struct LzTensor {
   void *data;
   LzDevice device;
@@ -114,9 +117,10 @@ typedef struct LzString {
 typedef int32_t LzStatus;
 enum {
   LZ_OK = 0,
-  LZ_FAILED = 1,   /* OpError */
-  LZ_IO_ERROR = 2, /* IoError: a peer or a connection is gone. */
-  LZ_TIMED_OUT = 3 /* OpTimeoutError */
+  LZ_FAILED = 1,      /* OpError */
+  LZ_IO_ERROR = 2,    /* IoError: a peer or a connection is gone. */
+  LZ_TIMED_OUT = 3,   /* OpTimeoutError */
+  LZ_NEEDS_VALUES = 4 /* From infer: in this call, the shapes depend on the inputs' values. */
 };
 
 /* A single value is a list of one. The pointers that do not apply are NULL: integers and booleans
@@ -130,11 +134,11 @@ typedef struct LzAttribute {
 
 typedef struct LzHost LzHost;
 
-/* One call of create, run or choose_gradient. It is not valid after that function returns. */
+/* One call of create, run, infer or choose_gradient. It is not valid after that returns. */
 typedef struct LzCall {
   const LzHost *host;
   void *state;                   /* Whatever create stored here. */
-  const LzTensor *const *inputs; /* Read-only, and only in run. */
+  const LzTensor *const *inputs; /* Read-only, and only in run and infer. */
   int32_t num_inputs;            /* Both counts have been checked against the signature. */
   int32_t num_outputs;
   LzDevice device; /* Where the tensors live. */
@@ -286,6 +290,11 @@ struct LzHost {
  * gradient of an output that nothing used is zeros. Where nobody needs a statement's last output,
  * it is left out if its operator can do with one fewer and has no `name...` among them. Without a
  * rule, asking for a gradient through the operator is an error.
+ *
+ * A shape rule, `infer`, is called as run is, after create, but no tensor has data. It makes each
+ * output with `output` or `update`, and writes nothing. lz_like_input and lz_broadcast are the
+ * usual rules. To share its checks, run itself may be the rule, if it returns once it has made its
+ * outputs and found their data NULL.
  */
 
 enum {
@@ -297,7 +306,9 @@ enum {
   LZ_MAY_SKIP_OUTPUTS = 4,
   /* It reads its inputs and sets its outputs in one step for other threads in the workspace, whose
    * small operators wait for it. So it is brief, and calls neither gemm nor check_interrupt. */
-  LZ_ATOMIC = 8
+  LZ_ATOMIC = 8,
+  /* It may be given bfloat16. The host refuses such an input to any other operator. */
+  LZ_TAKES_BFLOAT16 = 16
 };
 
 typedef struct LzOperator {
@@ -313,6 +324,8 @@ typedef struct LzOperator {
   LzStatus (*choose_gradient)(LzCall *call);
   /* The DLPack device type that it runs on. 0 means the CPU, the only one that hosts serve yet. */
   int32_t device_type;
+  /* The shape rule, which tracing compilers need. */
+  LzStatus (*infer)(LzCall *call);
 } LzOperator;
 
 /* Declares an operator. `id` is a C name that is unique in the library, `signature` and `doc` are
@@ -391,6 +404,7 @@ static inline const char *lz_dtype_name(LzDType dtype) {
     case LZ_CODE_UINT:
       return bits == 8 ? "uint8" : bits == 16 ? "uint16" : bits == 32 ? "uint32" : "uint64";
     case LZ_CODE_FLOAT: return bits == 16 ? "float16" : bits == 32 ? "float32" : "float64";
+    case LZ_CODE_BFLOAT: return "bfloat16";
     case LZ_CODE_COMPLEX: return bits == 64 ? "complex64" : "complex128";
     case LZ_CODE_BOOL: return "bool";
     case LZ_CODE_STRING: return "string";
@@ -429,6 +443,57 @@ static inline int lz_expect(LzCall *call, int32_t input, LzDType dtype) {
 
 static inline LzTensor *lz_output_like(LzCall *call, int32_t index, const LzTensor *model) {
   return call->host->output(call, index, model->dtype, model->ndim, model->shape);
+}
+
+/* A shape rule: every output has the dtype and shape of the first input. */
+static inline LzStatus lz_like_input(LzCall *call) {
+  if (!call->num_inputs) return lz_fail(call, "its shape rule needs an input");
+  for (int32_t index = 0; index < call->num_outputs; index++)
+    if (!lz_output_like(call, index, call->inputs[0])) return LZ_FAILED;
+  return LZ_OK;
+}
+
+/* Makes an output of the shape to which all inputs broadcast, as in NumPy, or fails. */
+static inline LzTensor *lz_output_broadcast(LzCall *call, int32_t index, LzDType dtype) {
+  int64_t sizes[LZ_MAX_DIMS], *const end = sizes + LZ_MAX_DIMS;
+  int32_t ndim = 0;
+  for (int32_t input = 0; input < call->num_inputs; input++) {
+    const LzTensor *x = call->inputs[input];
+    for (int32_t back = 1; back <= x->ndim; back++) {
+      const int64_t size = x->shape[x->ndim - back];
+      if (back > ndim || end[-back] == 1) end[-back] = size;
+      if (size == 1 || size == end[-back]) continue;
+      lz_fail(call, "input %d does not broadcast: its axis %d has size %lld, and another's %lld",
+              (int)input, (int)-back, (long long)size, (long long)end[-back]);
+      return NULL;
+    }
+    if (x->ndim > ndim) ndim = x->ndim;
+  }
+  return call->host->output(call, index, dtype, ndim, end - ndim);
+}
+
+/* A shape rule: every output has the dtype of the first input, and the shape of all, broadcast. */
+static inline LzStatus lz_broadcast(LzCall *call) {
+  if (!call->num_inputs) return lz_fail(call, "its shape rule needs an input");
+  for (int32_t index = 0; index < call->num_outputs; index++)
+    if (!lz_output_broadcast(call, index, call->inputs[0]->dtype)) return LZ_FAILED;
+  return LZ_OK;
+}
+
+/* A bfloat16 is the upper half of a float32. */
+static inline float lz_from_bfloat16(uint16_t bits) {
+  const uint32_t word = (uint32_t)bits << 16;
+  float value;
+  __builtin_memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+/* Rounds to the nearest, ties to even. NaN stays NaN. */
+static inline uint16_t lz_to_bfloat16(float value) {
+  uint32_t word;
+  __builtin_memcpy(&word, &value, sizeof word);
+  const int is_nan = (word & 0x7fffffff) > 0x7f800000;
+  return (uint16_t)((is_nan ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16);
 }
 
 /* The value of an int, bool, float or string attribute; zero or empty if it is absent. */

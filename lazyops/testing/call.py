@@ -6,11 +6,13 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lazyops.errors import OpError
 from lazyops.formats.messages import DeviceOption, OperatorDef
 from lazyops.graph import BlobReference, GradientSlice, Net, make_operator
 from lazyops.graph.gradients import backward_pass, operator_gradient
 from lazyops.registry import Registry, default_registry
 from lazyops.runtime import Workspace
+from lazyops.runtime.shapes import Type, types_by_rule
 
 # The operators that compute gradients, and where each input's gradient is then found.
 Backward = tuple[Sequence[OperatorDef], Sequence[Any]]
@@ -57,7 +59,8 @@ class OpCall:
         self.op_def: OperatorDef = op
 
     def run(self) -> list[Any]:
-        """The outputs, as a list however many there are."""
+        """The outputs, as a list however many there are. They must be as the shape rule says."""
+        __tracebackhide__ = True
         return self._run_in(self._new_workspace())
 
     def gradients(self, output_gradients: Mapping[int, Any]) -> list[Any]:
@@ -87,14 +90,33 @@ class OpCall:
         return [workspace[name] for name in self.op_def.input]
 
     def _run_in(self, workspace: Workspace) -> list[Any]:
+        __tracebackhide__ = True
         self._feed(workspace)
+        input_types = list(map(workspace.blobs.type_of, self.op_def.input))
         if self._strict:
             net = Net("test", registry=self._registry)
             net.Proto().op.append(self.op_def)
             workspace.run(net)
         else:
             workspace.run_operator(self.op_def)
+        self._check_shape_rule(input_types, workspace)
         return [workspace.get(name) for name in self.op_def.output]
+
+    def _check_shape_rule(self, input_types: list[Type], workspace: Workspace) -> None:
+        __tracebackhide__ = True
+        try:
+            foreseen = types_by_rule(self.op_def, input_types, self._registry)
+        except OpError as error:
+            raise AssertionError(f"{self!r} ran, but its shape rule refuses it: {error}") from None
+        for name, (dtype, shape) in dict(
+            zip(self.op_def.output, foreseen or (), strict=False)
+        ).items():
+            made = workspace.blobs.type_of(name) if name in workspace else (dtype, shape)
+            if made != (dtype, shape):
+                raise AssertionError(
+                    f"{name!r} of {self!r} is {made[0]}{list(made[1])},"
+                    f" but its shape rule gives {dtype}{list(shape)}"
+                )
 
     def _with_input(self, index: int, value: Any) -> OpCall:
         changed = copy.copy(self)

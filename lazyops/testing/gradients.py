@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops._native.arrays import is_floating
 from lazyops.graph import GradientSlice
 from lazyops.testing.call import OpCall
 
@@ -91,9 +92,9 @@ class _WeightedLoss:
             # Subtracting first keeps the elements that did not move from adding any error.
             moved = results[output] != before
             difference = results[output][moved].astype(np.float64) - before[moved]
-            total += float(difference @ weight[moved])
+            total += float(difference @ weight[moved].astype(np.float64))
             scale = float(np.abs(before[np.isfinite(before)]).max(initial=1))
-            precision = float(np.finfo(before.dtype).eps)
+            precision = float(np.nextafter(one := np.ones((), before.dtype), one + one) - one)
             rounding_error += 4 * precision * scale * max(1, difference.size) ** 0.5
         self.rounding_error = max(self.rounding_error, rounding_error)
         return total
@@ -131,4 +132,4 @@ def dense_gradient(gradient: Any, x: Array, label: str) -> Array:
 
 
 def _holds_floats(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return isinstance(value, np.ndarray) and is_floating(value.dtype)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyops._native.arrays import bfloat16
 from lazyops.formats.atomic_file import replacing
 from lazyops.formats.messages import OperatorDef
 from lazyops.testing.caffe2_arrays import read_inputs_and_outputs
@@ -92,9 +93,10 @@ def _store(value: Any, name: str, members: dict[str, bytes]) -> dict[str, Any] |
     if value.dtype == object:
         return {"shape": value.shape, "strings": [text.hex() for text in value.flat]}
     content = io.BytesIO()
-    np.save(content, value, allow_pickle=False)
+    is_bfloat16 = value.dtype.name == "bfloat16"  # The format of NumPy has no name for it.
+    np.save(content, value.view(np.uint16) if is_bfloat16 else value, allow_pickle=False)
     members[name] = content.getvalue()
-    return {"array": name}
+    return {"bfloat16" if is_bfloat16 else "array": name}
 
 
 def _load(entry: dict[str, Any] | None, archive: zipfile.ZipFile) -> Any:
@@ -105,4 +107,6 @@ def _load(entry: dict[str, Any] | None, archive: zipfile.ZipFile) -> Any:
     if "strings" in entry:
         strings = [bytes.fromhex(text) for text in entry["strings"]]
         return np.array(strings, dtype=object).reshape(entry["shape"])
-    return np.load(io.BytesIO(archive.read(entry["array"])), allow_pickle=False)
+    member = entry["bfloat16" if "bfloat16" in entry else "array"]
+    array = np.load(io.BytesIO(archive.read(member)), allow_pickle=False)
+    return array.view(bfloat16()) if "bfloat16" in entry else array

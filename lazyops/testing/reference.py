@@ -56,8 +56,10 @@ def assert_matches(actual: Any, expected: Any, rtol: float, atol: float, message
     actual = as_array(actual)
     if actual.dtype == object:
         np.testing.assert_array_equal(actual, as_array(expected), err_msg=message)
-    elif actual.dtype.kind in "fc" or np.asarray(expected).dtype.kind in "fc":
-        np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, err_msg=message)
+    elif actual.dtype.kind in "fc" or as_array(expected).dtype.kind in "fc":
+        np.testing.assert_allclose(
+            actual, as_array(expected), rtol=rtol, atol=atol, err_msg=message
+        )
     else:
         np.testing.assert_array_equal(actual, expected, err_msg=message)
 
@@ -65,6 +67,8 @@ def assert_matches(actual: Any, expected: Any, rtol: float, atol: float, message
 def as_array(value: Any) -> np.ndarray[Any, Any]:
     """Text becomes an object array of bytes, which is how a workspace returns it."""
     array = np.asarray(value)
+    if array.dtype.name == "bfloat16":  # NumPy's comparisons do not know it for a float.
+        return array.astype(np.float32)
     if array.dtype.kind not in "OSU":
         return array
     # NumPy's fixed-width strings would drop trailing NULs.

@@ -5,6 +5,10 @@
 //
 //   struct Pool { explicit Pool(lz::Call call); void run(lz::Call call); };
 //   LZ_OPERATOR(pool, "Pool(x; int kernel) -> y", "...", LZ_CLASS(Pool), .gradient = "...");
+//
+// LZ_ARRAY_OP is LZ_OPERATOR with run as its own shape rule, so that the two share every check.
+// As a rule, run is ended when it has made its last output. Until then it must touch elements only
+// where has_data().
 #pragma once
 
 #include <exception>
@@ -21,6 +25,14 @@
 #endif
 
 namespace lz {
+
+// Thrown to end a run that serves as a shape rule.
+struct OutputsMade {};
+inline thread_local int outputs_to_infer;
+
+[[gnu::cold, gnu::noinline]] inline void count_inferred_output() {
+  if (--outputs_to_infer == 0) throw OutputsMade();
+}
 
 class Call {
  public:
@@ -56,17 +68,17 @@ class Call {
 
   MutableTensor output(int index, LzDType dtype, Dims shape) const {
     const auto ndim = static_cast<int32_t>(shape.size());
-    return MutableTensor(check(host()->output(call_, index, dtype, ndim, shape.data())));
+    return made(host()->output(call_, index, dtype, ndim, shape.data()));
   }
   template <class T>
   T* output(int index, Dims shape) const {
     return reinterpret_cast<T*>(output(index, dtype_of<T>(), shape).raw());
   }
   MutableTensor update(int output, int input) const {
-    return MutableTensor(check(host()->update(call_, output, input)));
+    return made(host()->update(call_, output, input));
   }
   MutableTensor resize_rows(int output, int input, int64_t rows) const {
-    return MutableTensor(check(host()->resize_rows(call_, output, input, rows)));
+    return made(host()->resize_rows(call_, output, input, rows));
   }
   void set_string(MutableTensor tensor, int64_t index, std::string_view value) const {
     check(host()->set_string(call_, tensor.get(), index, value.data(), value.size()));
@@ -147,6 +159,12 @@ class Call {
   }
 
  private:
+  static MutableTensor made(LzTensor* output) {
+    if (!check(output)->data) [[unlikely]]
+      count_inferred_output();
+    return MutableTensor(output);
+  }
+
   template <class T>
   std::span<const T> list(const char* name, const T* LzAttribute::* member) const {
     const LzAttribute* found = attribute(name);
@@ -160,6 +178,8 @@ class Call {
 [[gnu::cold, gnu::noinline]] inline LzStatus report_current_exception(LzCall* call) {
   try {
     throw;
+  } catch (OutputsMade) {
+    return LZ_OK;
   } catch (const Error& error) {
     if (error.message.empty()) return error.status;
     return call->host->fail(call, error.status, error.message.c_str());
@@ -186,6 +206,12 @@ LzStatus entry(LzCall* call) {
   return guarded(call, [&] { function(Call(call)); });
 }
 
+template <const LzOperator* table>
+LzStatus run_until_outputs(LzCall* call) {
+  outputs_to_infer = call->num_outputs;
+  return table->run(call);
+}
+
 template <class Operator>
 void create_instance(Call call) {
   call.get()->state = new Operator(call);
@@ -207,4 +233,6 @@ void destroy(void* object) {
 #define LZ_CLASS(...)                              \
   .run = lz::entry<lz::run_instance<__VA_ARGS__>>, \
   .create = lz::entry<lz::create_instance<__VA_ARGS__>>, .destroy = lz::destroy<__VA_ARGS__>
+#define LZ_ARRAY_OP(id, ...) \
+  LZ_OPERATOR(id, __VA_ARGS__, .infer = lz::run_until_outputs<&lz_operator_##id>)
 #define LZ_CHOOSE_GRADIENT(...) .choose_gradient = lz::entry<__VA_ARGS__>

@@ -93,6 +93,14 @@ class Tensor {
   // Whether its elements can be copied as raw bytes.
   bool is_plain() const { return !holds_strings() && !is_resource(); }
 
+  // False in a shape rule.
+  bool has_data() const { return tensor_->data; }
+  // For an input whose elements decide the shapes. A shape rule gives up here.
+  Tensor with_values() const {
+    if (!has_data()) raise(LZ_NEEDS_VALUES, {});
+    return *this;
+  }
+
   // The elements, after checking the dtype. `name` is the input's name in the signature.
   template <class T>
   const T* data(const char* name) const {
@@ -100,10 +108,12 @@ class Tensor {
     return static_cast<const T*>(tensor_->data);
   }
 
+  // A shape rule gets 1, which is a valid rate, count and weight.
   template <class T>
   T scalar(const char* name) const {
     LZ_REQUIRE(size() == 1, name, " must have one element, got ", *this);
-    return *data<T>(name);
+    const T* element = data<T>(name);
+    return element ? *element : T{1};
   }
 
   const char* raw() const { return static_cast<const char*>(tensor_->data); }

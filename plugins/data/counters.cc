@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "common/resource.h"
+#include "common/shape_rules.h"
 #include "data/mutex.h"
 
 namespace {
@@ -110,29 +111,33 @@ void check_atomic_bool(Call call) {
 
 LZ_OPERATOR(create_counter, "CreateCounter(; int init_count=0) -> counter",
             "Makes a counter that threads can share and checkpoints hold.",
-            LZ_FUNCTION(create_counter));
+            LZ_FUNCTION(create_counter), .infer = lz::makes_resource);
 LZ_OPERATOR(reset_counter, "ResetCounter(counter; int init_count=0) -> previous?",
-            "Sets the count to init_count.", LZ_FUNCTION(reset_counter));
+            "Sets the count to init_count.", LZ_FUNCTION(reset_counter),
+            .infer = lz::always<int64_t>);
 LZ_OPERATOR(count_down, "CountDown(counter) -> done",
-            "True if the count was 0 or less already; then subtracts 1.", LZ_FUNCTION(count_down));
+            "True if the count was 0 or less already; then subtracts 1.", LZ_FUNCTION(count_down),
+            .infer = lz::always<bool>);
 LZ_OPERATOR(count_up, "CountUp(counter) -> previous", "Adds 1, and gives the count before that.",
-            LZ_FUNCTION(count_up));
+            LZ_FUNCTION(count_up), .infer = lz::always<int64_t>);
 LZ_OPERATOR(retrieve_count, "RetrieveCount(counter) -> count", "The count, as int64.",
-            LZ_FUNCTION(retrieve_count));
+            LZ_FUNCTION(retrieve_count), .infer = lz::always<int64_t>);
 LZ_OPERATOR(check_counter_done, "CheckCounterDone(counter) -> done",
-            "True if the count is 0 or less.", LZ_FUNCTION(check_counter_done));
+            "True if the count is 0 or less.", LZ_FUNCTION(check_counter_done),
+            .infer = lz::always<bool>);
 LZ_OPERATOR(create_mutex, "CreateMutex() -> mutex", "Makes a mutex for the atomic operators.",
-            LZ_FUNCTION(create_mutex));
+            LZ_FUNCTION(create_mutex), .infer = lz::makes_resource);
 LZ_OPERATOR(atomic_fetch_add, "AtomicFetchAdd(mutex, value, increment) -> sum, previous",
             "Adds two int32 scalars as one step, and also gives the first as it was.",
-            LZ_FUNCTION(atomic_fetch_add<int32_t>), .flags = LZ_ATOMIC);
+            LZ_FUNCTION(atomic_fetch_add<int32_t>), .flags = LZ_ATOMIC,
+            .infer = lz::always<int32_t>);
 LZ_OPERATOR(atomic_fetch_add64, "AtomicFetchAdd64(mutex, value, increment) -> sum, previous",
-            "AtomicFetchAdd for int64.", LZ_FUNCTION(atomic_fetch_add<int64_t>),
-            .flags = LZ_ATOMIC);
+            "AtomicFetchAdd for int64.", LZ_FUNCTION(atomic_fetch_add<int64_t>), .flags = LZ_ATOMIC,
+            .infer = lz::always<int64_t>);
 LZ_OPERATOR(create_atomic_bool, "CreateAtomicBool() -> flag",
             "Makes a flag that threads can share. It starts false.",
-            LZ_FUNCTION(create_atomic_bool));
+            LZ_FUNCTION(create_atomic_bool), .infer = lz::makes_resource);
 LZ_OPERATOR(conditional_set_atomic_bool, "ConditionalSetAtomicBool(flag, condition)",
             "Sets the flag if the condition is true.", LZ_FUNCTION(conditional_set_atomic_bool));
 LZ_OPERATOR(check_atomic_bool, "CheckAtomicBool(flag) -> value", "The value of the flag.",
-            LZ_FUNCTION(check_atomic_bool));
+            LZ_FUNCTION(check_atomic_bool), .infer = lz::always<bool, 1>);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/resource.h"
+#include "common/shape_rules.h"
 #include "data/tree.h"
 
 namespace {
@@ -237,7 +238,7 @@ void sort_and_shuffle(Call call) {
 
 LZ_OPERATOR(create_tree_cursor, "CreateTreeCursor(; strings fields) -> cursor",
             "Makes a cursor at the start of any dataset with these field names.",
-            LZ_FUNCTION(create_tree_cursor));
+            LZ_FUNCTION(create_tree_cursor), .infer = lz::makes_resource);
 LZ_OPERATOR(reset_cursor, "ResetCursor(cursor)", "Moves a cursor back to the start.",
             LZ_FUNCTION(reset_cursor));
 LZ_OPERATOR(get_cursor_offset, "GetCursorOffset(cursor) -> offsets",

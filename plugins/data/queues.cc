@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/resource.h"
+#include "common/shape_rules.h"
 #include "data/waiting.h"
 
 namespace {
@@ -230,7 +231,7 @@ constexpr uint32_t kWaits = LZ_MAY_BLOCK | LZ_MAY_SKIP_OUTPUTS;
 LZ_OPERATOR(create_blobs_queue,
             "CreateBlobsQueue(; int capacity=1, int num_blobs=1, bool discard=false) -> queue",
             "Makes a queue of records of num_blobs blobs. With discard, it drops what it is given.",
-            LZ_FUNCTION(create_blobs_queue));
+            LZ_FUNCTION(create_blobs_queue), .infer = lz::makes_resource);
 LZ_OPERATOR(close_blobs_queue, "CloseBlobsQueue(queue)",
             "Refuses further records, and wakes whoever waits. Those inside can still be taken.",
             LZ_FUNCTION(close_blobs_queue));

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "common/resource.h"
+#include "common/shape_rules.h"
 #include "data/waiting.h"
 
 namespace {
@@ -129,19 +130,21 @@ void sleep_for(Call call) {
 }  // namespace
 
 LZ_OPERATOR(timer_begin, "TimerBegin(; string counter_name?) -> timer",
-            "Starts a timer. Its name defaults to that of its blob.", LZ_FUNCTION(timer_begin));
+            "Starts a timer. Its name defaults to that of its blob.", LZ_FUNCTION(timer_begin),
+            .infer = lz::makes_resource);
 LZ_OPERATOR(timer_end, "TimerEnd(timer)",
             "Adds the time to the process's totals <name>/time_ns/sum and <name>/time_ns/count.",
             LZ_FUNCTION(timer_end));
 LZ_OPERATOR(timer_get, "TimerGet(timer) -> nanoseconds", "The time since TimerBegin.",
-            LZ_FUNCTION(timer_get));
+            LZ_FUNCTION(timer_get), .infer = lz::always<int64_t>);
 LZ_OPERATOR(timer_get_and_end, "TimerGetAndEnd(timer) -> nanoseconds",
-            "TimerEnd that also gives the time.", LZ_FUNCTION(timer_get_and_end));
+            "TimerEnd that also gives the time.", LZ_FUNCTION(timer_get_and_end),
+            .infer = lz::always<int64_t, 1>);
 LZ_OPERATOR(sleep, "Sleep(; float seconds)", "Waits, and lets other threads run.",
             LZ_FUNCTION(sleep_for), .flags = LZ_MAY_BLOCK);
 LZ_OPERATOR(stat_registry_create, "StatRegistryCreate() -> totals",
             "Makes a set of named totals, apart from those of the process.",
-            LZ_FUNCTION(stat_registry_create));
+            LZ_FUNCTION(stat_registry_create), .infer = lz::makes_resource);
 LZ_OPERATOR(stat_registry_update, "StatRegistryUpdate(keys, values, totals?)",
             "Adds to named totals, by default the process's.", LZ_FUNCTION(stat_registry_update));
 LZ_OPERATOR(stat_registry_export,

@@ -49,14 +49,15 @@ void append_rows(Call call, int first) {
     const MutableTensor grown = field.dim(0) == 0
                                     ? call.output(i, rows.dtype(), rows.shape())
                                     : call.resize_rows(i, first + i, field.dim(0) + rows.dim(0));
-    if (added) call.copy(grown, old_size, call.input(first + count + i), 0, added);
+    if (added && grown.has_data())
+      call.copy(grown, old_size, call.input(first + count + i), 0, added);
   }
 }
 
 void append_one(Call call) { append_rows(call, 0); }
 
 void atomic_append(Call call) {
-  expect_mutex(call);
+  if (call.input(0).has_data()) expect_mutex(call);
   append_rows(call, 1);
 }
 
@@ -77,10 +78,10 @@ void trim_dataset(Call call) {
 LZ_OPERATOR(check_dataset_consistency, "CheckDatasetConsistency(field, more...; strings fields)",
             "Fails unless the fields have the numbers of rows that their lengths call for.",
             LZ_CLASS(CheckDatasetConsistency));
-LZ_OPERATOR(append, "Append(field, rows) -> grown",
+LZ_ARRAY_OP(append, "Append(field, rows) -> grown",
             "Adds rows to the end. In place, its cost depends only on the new rows.",
             LZ_FUNCTION(append_one), .flags = LZ_ATOMIC);
-LZ_OPERATOR(atomic_append, "AtomicAppend(mutex, field, rows, more...) -> grown, more_grown...",
+LZ_ARRAY_OP(atomic_append, "AtomicAppend(mutex, field, rows, more...) -> grown, more_grown...",
             "Append for several fields as one step: first all the fields, then the rows of each.",
             LZ_FUNCTION(atomic_append), .flags = LZ_ATOMIC);
 LZ_OPERATOR(trim_dataset,

@@ -2,6 +2,7 @@
 //
 // Each checks its inputs only after the roll call. A rank that refused them earlier would leave the
 // others waiting, and its next collective would be taken for this one.
+#include "common/shape_rules.h"
 #include "gloo/arithmetic.h"
 #include "gloo/world.h"
 
@@ -280,16 +281,19 @@ LZ_OPERATOR(barrier, "Barrier[GLOO](world) -> untouched...", "Returns once all r
 LZ_OPERATOR(broadcast,
             "Broadcast[GLOO](world, x, more...; int root=0, bool each=false) -> y, more_y...",
             "Every output becomes the root's x or, with each, the root's matching tensor.",
-            LZ_FUNCTION(lz::collective::run_broadcast), .flags = LZ_MAY_BLOCK);
+            LZ_FUNCTION(lz::collective::run_broadcast), .flags = LZ_MAY_BLOCK,
+            .infer = lz::like_inputs_after_first);
 LZ_OPERATOR(
     allreduce,
     "Allreduce[GLOO](world, x, more...; bool each=false, bool average=false) -> y, more_y...",
     "Every output becomes the sum over all ranks: of all tensors or, with each, of its own.",
-    LZ_FUNCTION(lz::collective::run_allreduce), .flags = LZ_MAY_BLOCK);
+    LZ_FUNCTION(lz::collective::run_allreduce), .flags = LZ_MAY_BLOCK,
+    .infer = lz::like_inputs_after_first);
 LZ_OPERATOR(
     reduce_scatter, "ReduceScatter[GLOO](world, x, next, more...) -> y, more_y...",
     "Cuts Allreduce's sum by the counts in the last input. A rank's piece starts its outputs.",
-    LZ_FUNCTION(lz::collective::run_reduce_scatter), .flags = LZ_MAY_BLOCK);
+    LZ_FUNCTION(lz::collective::run_reduce_scatter), .flags = LZ_MAY_BLOCK,
+    .infer = lz::like_inputs_after_first);
 LZ_OPERATOR(allgather, "Allgather[GLOO](world, x, more...) -> gathered",
             "One flat tensor: the tensors of rank 0 in order, then those of rank 1, and so on.",
             LZ_FUNCTION(lz::collective::run_allgather), .flags = LZ_MAY_BLOCK);

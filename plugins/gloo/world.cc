@@ -1,5 +1,6 @@
 #include "gloo/world.h"
 
+#include "common/shape_rules.h"
 #include "gloo/rendezvous.h"
 
 namespace lz::collective {
@@ -124,7 +125,8 @@ LZ_OPERATOR(create_world,
             "int timeout_ms=30000, string interface=\"\", string transport=\"tcp\", "
             "bool sync=true) -> world",
             "Meets the other ranks through a store, and connects to them. sync has no effect.",
-            LZ_FUNCTION(lz::collective::create), .flags = LZ_MAY_BLOCK);
+            LZ_FUNCTION(lz::collective::create), .flags = LZ_MAY_BLOCK,
+            .infer = lz::makes_resource);
 LZ_OPERATOR(clone_world, "CloneCommonWorld[GLOO](world; int timeout_ms?, bool sync=true) -> clone",
             "Connects the same ranks once more, without a store. sync has no effect.",
             LZ_FUNCTION(lz::collective::clone), .flags = LZ_MAY_BLOCK);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "common/blob_decoder.h"
+#include "common/shape_rules.h"
 #include "io/minidb.h"
 
 namespace io {
@@ -102,4 +103,5 @@ LZ_OPERATOR(load,
 LZ_OPERATOR(
     db_exists,
     "DBExists(; string db_name, string db_type=\"minidb\", bool absolute_path=true) -> exists",
-    "Whether the file db_name is there.", LZ_FUNCTION(io::db_exists), .flags = LZ_MAY_BLOCK);
+    "Whether the file db_name is there.", LZ_FUNCTION(io::db_exists), .flags = LZ_MAY_BLOCK,
+    .infer = lz::always<bool>);

@@ -16,7 +16,10 @@ void deserialize(lz::Call call) {
 }  // namespace
 }  // namespace io
 
-LZ_OPERATOR(serialize, "SerializeBlob(blob) -> message", "A blob as the bytes of a BlobProto.",
-            LZ_FUNCTION(io::serialize));
+LZ_OPERATOR(
+    serialize, "SerializeBlob(blob) -> message", "A blob as the bytes of a BlobProto.",
+    LZ_FUNCTION(io::serialize), .infer = [](LzCall* call) -> LzStatus {
+      return call->host->output(call, 0, LZ_BYTES, 0, nullptr) ? LZ_OK : LZ_FAILED;
+    });
 LZ_OPERATOR(deserialize, "DeserializeBlob(message) -> blob",
             "The blob in the bytes of a BlobProto.", LZ_FUNCTION(io::deserialize));

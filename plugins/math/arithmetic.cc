@@ -29,7 +29,7 @@ void arithmetic(Call call) {
 }
 
 void refuse_integer_zeros(Tensor divisor) {
-  if (!divisor.is<int32_t>() && !divisor.is<int64_t>()) return;
+  if (!divisor.has_data() || (!divisor.is<int32_t>() && !divisor.is<int64_t>())) return;
   dispatch<int32_t, int64_t>(divisor.dtype(), "b", [&]<class T>() {
     const T* b = elements<T>(divisor);
     for (int64_t i = 0, size = divisor.size(); i < size; i++) {
@@ -51,15 +51,16 @@ class Backward {
       : call_(call), dc_(dc), sides_{a, b}, shapes_(call, a, b) {
     LZ_REQUIRE(lz_same_dtype(dc.dtype(), a.dtype()) && same_dims(dc.shape(), shapes_.c),
                "dc must be ", a.dtype(), " ", Dims(shapes_.c), ", got ", dc);
+    dispatch_number(dc.dtype(), "dc", []<class>() {});
+    for (int side : {0, 1})
+      gradients_[side] = call.output(side, dc.dtype(), sides_[side].shape()).get();
   }
 
   Operand dc() const { return {dc_.raw(), shapes_.c}; }
   // Side 0 is a, side 1 is b.
   Operand operand(int side) const { return {sides_[side].raw(), shape(side)}; }
 
-  MutableTensor gradient(int side) const {
-    return call_.output(side, dc_.dtype(), sides_[side].shape());
-  }
+  MutableTensor gradient(int side) const { return MutableTensor(gradients_[side]); }
 
   // Sums terms of the shape of dc over the axes along which a side was repeated.
   MutableTensor sum(int side, const void* terms) const {
@@ -86,6 +87,7 @@ class Backward {
   Call call_;
   Tensor dc_, sides_[2];
   Broadcast shapes_;
+  LzTensor* gradients_[2];
 };
 
 template <class Function>
@@ -121,8 +123,8 @@ void div_gradient(Call call) {
   const bool is_old = call.num_inputs() == 3;
   const Tensor dc = call.input(is_old ? 2 : 0), b = call.input(is_old ? 0 : 2);
   const Tensor c = call.input(is_old ? 1 : 3);
-  const Backward backward(call, dc, is_old ? c : call.input(1), b);
   require_alike(dc, "dc", c, "c");
+  const Backward backward(call, dc, is_old ? c : call.input(1), b);
   refuse_integer_zeros(b);
   backward.sum(0, number_kernel<Over>(dc.dtype()), backward.operand(1));
   const MutableTensor db = backward.sum(1, number_kernel<Times>(dc.dtype()), {c.raw(), c.shape()});
@@ -143,31 +145,31 @@ void sum_reduce_like(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(add, "Add(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a + b." LZ_BROADCAST_DOC,
+LZ_ARRAY_OP(add, "Add(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a + b." LZ_BROADCAST_DOC,
             LZ_FUNCTION(arithmetic<Plus>), .flags = LZ_IN_PLACE,
             .gradient = "AddGradient(c.grad, a, b) -> a.grad, b.grad");
-LZ_OPERATOR(sub, "Sub(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a - b." LZ_BROADCAST_DOC,
+LZ_ARRAY_OP(sub, "Sub(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a - b." LZ_BROADCAST_DOC,
             LZ_FUNCTION(arithmetic<Minus>), .flags = LZ_IN_PLACE,
             .gradient = "SubGradient(c.grad, a, b) -> a.grad, b.grad");
-LZ_OPERATOR(mul, "Mul(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a * b." LZ_BROADCAST_DOC,
+LZ_ARRAY_OP(mul, "Mul(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", "a * b." LZ_BROADCAST_DOC,
             LZ_FUNCTION(arithmetic<Times>), .flags = LZ_IN_PLACE,
             .gradient = "MulGradient(c.grad, a, b) -> a.grad, b.grad");
-LZ_OPERATOR(div, "Div(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c",
+LZ_ARRAY_OP(div, "Div(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c",
             "a / b. Integers round toward zero; dividing one by 0 is an error." LZ_BROADCAST_DOC,
             LZ_FUNCTION(divide), .flags = LZ_IN_PLACE,
             .gradient = "DivGradient(c.grad, a, b, c) -> a.grad, b.grad");
 
-LZ_OPERATOR(add_gradient, "AddGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
+LZ_ARRAY_OP(add_gradient, "AddGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
             "The gradient of Add.", LZ_FUNCTION(add_gradient));
-LZ_OPERATOR(sub_gradient, "SubGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
+LZ_ARRAY_OP(sub_gradient, "SubGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
             "The gradient of Sub.", LZ_FUNCTION(sub_gradient));
-LZ_OPERATOR(mul_gradient, "MulGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
+LZ_ARRAY_OP(mul_gradient, "MulGradient(dc, a, b; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
             "The gradient of Mul.", LZ_FUNCTION(mul_gradient));
-LZ_OPERATOR(div_gradient, "DivGradient(dc, a, b, c?; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
+LZ_ARRAY_OP(div_gradient, "DivGradient(dc, a, b, c?; " LZ_BROADCAST_ATTRIBUTES ") -> da, db",
             "The gradient of Div. Older nets pass three inputs: b, c and dc.",
             LZ_FUNCTION(div_gradient));
 
-LZ_OPERATOR(sum_reduce_like, "SumReduceLike(a, b; " LZ_ALIGNMENT_ATTRIBUTES ") -> c",
+LZ_ARRAY_OP(sum_reduce_like, "SumReduceLike(a, b; " LZ_ALIGNMENT_ATTRIBUTES ") -> c",
             "Sums a down to the shape of b, which is aligned within a at axis, or at the end.",
             LZ_FUNCTION(sum_reduce_like));
 

@@ -81,12 +81,12 @@ void choose_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(cast, "Cast(x; any to=1, any from_type?) -> y",
+LZ_ARRAY_OP(cast, "Cast(x; any to=1, any from_type?) -> y",
             "Converts to the data type with this number or name. Integers wrap; floats round "
             "toward zero and stop at an integer type's limits, and NaN gives 0. from_type is the "
             "type of the gradient, by default that of x.",
             LZ_FUNCTION(cast), LZ_CHOOSE_GRADIENT(choose_gradient));
-LZ_OPERATOR(cast_gradient, "CastGradient(x, dy) -> dx", "Converts dy to the dtype of x.",
+LZ_ARRAY_OP(cast_gradient, "CastGradient(x, dy) -> dx", "Converts dy to the dtype of x.",
             LZ_FUNCTION(cast_gradient));
 
 }  // namespace lz

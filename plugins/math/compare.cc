@@ -30,7 +30,7 @@ void logical_not(Call call) {
 }  // namespace
 
 #define LZ_PREDICATE(name, doc, ...)                                                        \
-  LZ_OPERATOR(name, #name "(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", doc LZ_BROADCAST_DOC, \
+  LZ_ARRAY_OP(name, #name "(a, b; " LZ_BROADCAST_ATTRIBUTES ") -> c", doc LZ_BROADCAST_DOC, \
               LZ_FUNCTION(__VA_ARGS__), .flags = LZ_IN_PLACE, .gradient = "none")
 
 LZ_PREDICATE(EQ, "a == b.", compare<Equal>);
@@ -43,7 +43,7 @@ LZ_PREDICATE(And, "Whether both bools are true.", binary<Both, bool>);
 LZ_PREDICATE(Or, "Whether either bool is true.", binary<Either, bool>);
 LZ_PREDICATE(Xor, "Whether exactly one bool is true.", binary<NotEqual, bool>);
 
-LZ_OPERATOR(logical_not, "Not(x) -> y", "Inverts bools.", LZ_FUNCTION(logical_not),
+LZ_ARRAY_OP(logical_not, "Not(x) -> y", "Inverts bools.", LZ_FUNCTION(logical_not),
             .flags = LZ_IN_PLACE, .gradient = "none");
 
 }  // namespace lz

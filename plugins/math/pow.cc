@@ -90,7 +90,7 @@ void choose_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(pow, "Pow(a, b?; float exponent?, " LZ_BROADCAST_ATTRIBUTES ") -> c",
+LZ_ARRAY_OP(pow, "Pow(a, b?; float exponent?, " LZ_BROADCAST_ATTRIBUTES ") -> c",
             "a to the power of b, or of exponent. With broadcast=1, b is aligned within a at axis, "
             "or at the end. With b, the gradient needs float32.",
             LZ_FUNCTION(power), .flags = LZ_IN_PLACE, LZ_CHOOSE_GRADIENT(choose_gradient));

@@ -97,10 +97,10 @@ void sum_elements_gradient(Call call) {
 
 #define LZ_AXES "ints axes?, bool keepdims=true"
 #define LZ_REDUCE(name, doc, reduction, backward)                                          \
-  LZ_OPERATOR(name, #name "(x; " LZ_AXES ") -> y", doc " over axes, or over all of them.", \
+  LZ_ARRAY_OP(name, #name "(x; " LZ_AXES ") -> y", doc " over axes, or over all of them.", \
               LZ_FUNCTION(reduce_axes<reduction>),                                         \
               .gradient = #name "Gradient(y.grad, x, y) -> x.grad");                       \
-  LZ_OPERATOR(name##Gradient, #name "Gradient(dy, x, y; " LZ_AXES ") -> dx",               \
+  LZ_ARRAY_OP(name##Gradient, #name "Gradient(dy, x, y; " LZ_AXES ") -> dx",               \
               "The gradient of " #name ".", LZ_FUNCTION(backward))
 
 LZ_REDUCE(ReduceSum, "The sum", Reduction::kSum, linear_gradient<Reduction::kSum>);
@@ -108,10 +108,10 @@ LZ_REDUCE(ReduceMean, "The mean", Reduction::kMean, linear_gradient<Reduction::k
 LZ_REDUCE(ReduceMax, "The largest element", Reduction::kMax, extremum_gradient);
 LZ_REDUCE(ReduceMin, "The smallest element", Reduction::kMin, extremum_gradient);
 
-LZ_OPERATOR(sum_elements, "SumElements(x; bool average=false) -> y",
+LZ_ARRAY_OP(sum_elements, "SumElements(x; bool average=false) -> y",
             "The sum or mean of all elements, with no axes.", LZ_FUNCTION(sum_elements),
             .gradient = "SumElementsGradient(x, y.grad) -> x.grad");
-LZ_OPERATOR(sum_elements_gradient, "SumElementsGradient(x, dy; bool average=false) -> dx",
+LZ_ARRAY_OP(sum_elements_gradient, "SumElementsGradient(x, dy; bool average=false) -> dx",
             "The gradient of SumElements.", LZ_FUNCTION(sum_elements_gradient));
 
 }  // namespace lz

@@ -66,7 +66,7 @@ void backward(Call call, End end, Reduction reduction) {
   const Tensor dy = call.input(0), x = call.input(1);
   // Older nets pass the shape of x in its place.
   const bool is_shape = x.is<int64_t>() && x.ndim() == 1 && !dy.is<int64_t>();
-  const Dims shape = is_shape ? Dims(elements<int64_t>(x), x.size()) : x.shape();
+  const Dims shape = is_shape ? Dims(elements<int64_t>(x.with_values()), x.size()) : x.shape();
   const Sequences sequences(call, end, shape);
   LZ_REQUIRE(dy.is_plain() && same_dims(dy.shape(), sequences.result),
              "dy must be numbers of shape ", Dims(sequences.result), ", got ", dy);
@@ -91,11 +91,11 @@ void bound(Call call) {
 }  // namespace
 
 #define LZ_REDUCE_END(name, doc, end, reduction)                                                 \
-  LZ_OPERATOR(name, #name "(x, lengths?; int num_reduce_dim=1) -> y",                            \
+  LZ_ARRAY_OP(name, #name "(x, lengths?; int num_reduce_dim=1) -> y",                            \
               doc " num_reduce_dim axes. Element i of y takes only its first lengths[i] terms.", \
               LZ_FUNCTION(bound<forward, end, reduction>),                                       \
               .gradient = #name "Gradient(y.grad, x, lengths) -> x.grad");                       \
-  LZ_OPERATOR(name##Gradient, #name "Gradient(dy, x, lengths?; int num_reduce_dim=1) -> dx",     \
+  LZ_ARRAY_OP(name##Gradient, #name "Gradient(dy, x, lengths?; int num_reduce_dim=1) -> dx",     \
               "The gradient of " #name ".", LZ_FUNCTION(bound<backward, end, reduction>))
 
 LZ_REDUCE_END(ReduceFrontSum, "The sum over the first", End::kFront, Reduction::kSum);

@@ -16,8 +16,8 @@ auto times(T factor) {
 void sum_squares(Call call) {
   const Tensor x = call.input(0);
   dispatch_floating(x.dtype(), "x", [&]<class T>() {
-    const double total = dot(call, elements<T>(x), elements<T>(x), x.size());
-    *call.output<T>(0, {}) = static_cast<T>(total / divisor(call, x));
+    T* y = call.output<T>(0, {});
+    *y = static_cast<T>(dot(call, elements<T>(x), elements<T>(x), x.size()) / divisor(call, x));
   });
 }
 
@@ -57,9 +57,11 @@ void dot_product_gradient(Call call) {
   LZ_REQUIRE(dc.size() == rows.count, "dc must have ", rows.count, " elements, got ", dc);
   dispatch_floating(call.input(0).dtype(), "a", [&]<class T>() {
     const T* factors = dc.data<T>("dc");
+    const Dims shape = call.input(0).shape();
+    T* const gradients[] = {call.output<T>(0, shape), call.output<T>(1, shape)};
     for (int side : {0, 1}) {
       const Tensor other = call.input(1 - side);
-      T* gradient = call.output<T>(side, other.shape());
+      T* gradient = gradients[side];
       for (int64_t row = 0, start = 0; row < rows.count; row++, start += rows.length) {
         map_run(times(factors[row]), gradient + start, rows.length, elements<T>(other) + start);
       }
@@ -69,15 +71,15 @@ void dot_product_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(sum_sqr_elements, "SumSqrElements(x; bool average=false) -> y",
+LZ_ARRAY_OP(sum_sqr_elements, "SumSqrElements(x; bool average=false) -> y",
             "The sum or mean of the squares of all elements, with no axes.",
             LZ_FUNCTION(sum_squares), .gradient = "SumSqrElementsGradient(x, y.grad) -> x.grad");
-LZ_OPERATOR(sum_sqr_elements_gradient, "SumSqrElementsGradient(x, dy; bool average=false) -> dx",
+LZ_ARRAY_OP(sum_sqr_elements_gradient, "SumSqrElementsGradient(x, dy; bool average=false) -> dx",
             "The gradient of SumSqrElements.", LZ_FUNCTION(sum_squares_gradient));
-LZ_OPERATOR(dot_product, "DotProduct(a, b) -> c", "The sum of a * b for each index of axis 0.",
+LZ_ARRAY_OP(dot_product, "DotProduct(a, b) -> c", "The sum of a * b for each index of axis 0.",
             LZ_FUNCTION(dot_product),
             .gradient = "DotProductGradient(a, b, c.grad) -> a.grad, b.grad");
-LZ_OPERATOR(dot_product_gradient, "DotProductGradient(a, b, dc) -> da, db",
+LZ_ARRAY_OP(dot_product_gradient, "DotProductGradient(a, b, dc) -> da, db",
             "The gradient of DotProduct.", LZ_FUNCTION(dot_product_gradient));
 
 }  // namespace lz

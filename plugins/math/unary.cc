@@ -99,30 +99,30 @@ void clip_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(negative, "Negative(x) -> y", "-x.", LZ_FUNCTION(on_numbers<kNegative>),
+LZ_ARRAY_OP(negative, "Negative(x) -> y", "-x.", LZ_FUNCTION(on_numbers<kNegative>),
             .flags = LZ_IN_PLACE, .gradient = "Negative(y.grad) -> x.grad");
-LZ_OPERATOR(abs, "Abs(x) -> y", "The absolute value.", LZ_FUNCTION(on_numbers<kAbsolute>),
+LZ_ARRAY_OP(abs, "Abs(x) -> y", "The absolute value.", LZ_FUNCTION(on_numbers<kAbsolute>),
             .flags = LZ_IN_PLACE, .gradient = "AbsGradient(x, y.grad) -> x.grad");
-LZ_OPERATOR(abs_gradient, "AbsGradient(x, dy) -> dx", "The gradient of Abs; 0 at 0.",
+LZ_ARRAY_OP(abs_gradient, "AbsGradient(x, dy) -> dx", "The gradient of Abs; 0 at 0.",
             LZ_FUNCTION(abs_gradient), .flags = LZ_IN_PLACE);
-LZ_OPERATOR(sign, "Sign(x) -> y", "1 where x is positive, -1 where it is negative, otherwise 0.",
+LZ_ARRAY_OP(sign, "Sign(x) -> y", "1 where x is positive, -1 where it is negative, otherwise 0.",
             LZ_FUNCTION(on_numbers<kSign>), .flags = LZ_IN_PLACE, .gradient = "none");
-LZ_OPERATOR(exp, "Exp(x) -> y", "e to the power of x.", LZ_FUNCTION(on_floats<kExp>),
+LZ_ARRAY_OP(exp, "Exp(x) -> y", "e to the power of x.", LZ_FUNCTION(on_floats<kExp>),
             .flags = LZ_IN_PLACE, .gradient = "Mul(y, y.grad) -> x.grad");
-LZ_OPERATOR(log, "Log(x) -> y", "The natural logarithm.", LZ_FUNCTION(on_floats<kLog>),
+LZ_ARRAY_OP(log, "Log(x) -> y", "The natural logarithm.", LZ_FUNCTION(on_floats<kLog>),
             .flags = LZ_IN_PLACE, .gradient = "Div(y.grad, x) -> x.grad");
-LZ_OPERATOR(sqrt, "Sqrt(x) -> y", "The square root.", LZ_FUNCTION(on_floats<kSqrt>),
+LZ_ARRAY_OP(sqrt, "Sqrt(x) -> y", "The square root.", LZ_FUNCTION(on_floats<kSqrt>),
             .flags = LZ_IN_PLACE,
             .gradient = "Scale(y.grad; *, scale=0.5) -> x.grad\nDiv(x.grad, y) -> x.grad");
 // Caffe2 doubles y.grad in place, which is wrong when another operator reads that blob too.
-LZ_OPERATOR(sqr, "Sqr(x) -> y", "x * x.", LZ_FUNCTION(on_numbers<kSquare>), .flags = LZ_IN_PLACE,
+LZ_ARRAY_OP(sqr, "Sqr(x) -> y", "x * x.", LZ_FUNCTION(on_numbers<kSquare>), .flags = LZ_IN_PLACE,
             .gradient = "Scale(y.grad; *, scale=2.0) -> x.grad\nMul(x.grad, x) -> x.grad");
-LZ_OPERATOR(scale, "Scale(x; float scale=1.0) -> y", "x * scale.", LZ_CLASS(Scale),
+LZ_ARRAY_OP(scale, "Scale(x; float scale=1.0) -> y", "x * scale.", LZ_CLASS(Scale),
             .flags = LZ_IN_PLACE, .gradient = "Scale(y.grad) -> x.grad");
-LZ_OPERATOR(clip, "Clip(x; float min?, float max?) -> y",
+LZ_ARRAY_OP(clip, "Clip(x; float min?, float max?) -> y",
             "Limits x to [min, max], which default to the dtype's finite range.", LZ_FUNCTION(clip),
             .flags = LZ_IN_PLACE, .gradient = "ClipGradient(y, y.grad) -> x.grad");
-LZ_OPERATOR(clip_gradient, "ClipGradient(y, dy; float min?, float max?) -> dx",
+LZ_ARRAY_OP(clip_gradient, "ClipGradient(y, dy; float min?, float max?) -> dx",
             "The gradient of Clip; 0 at the limits.", LZ_FUNCTION(clip_gradient),
             .flags = LZ_IN_PLACE);
 

@@ -48,8 +48,10 @@ void extremum_gradient(Call call) {
   dispatch_number(y.dtype(), "y", [&]<class T>() {
     const auto where_chosen = [](T x, T chosen, T gradient) { return x == chosen ? gradient : 0; };
     for (int index = 0; index < call.num_outputs(); index++) {
-      map(call, where_chosen, call.output<T>(index, y.shape()), y.size(),
-          elements<T>(call.input(2 + index)), elements<T>(y), elements<T>(dy));
+      T* dx = call.output<T>(index, y.shape());
+      if (!dx) continue;
+      map(call, where_chosen, dx, y.size(), elements<T>(call.input(2 + index)), elements<T>(y),
+          elements<T>(dy));
     }
   });
 }
@@ -71,12 +73,12 @@ int count_terms(Call call, int first) {
 
 template <class T>
 T weight(Tensor w) {
-  return w.is<float>() ? *elements<float>(w) : static_cast<T>(*elements<double>(w));
+  return w.is<float>() ? w.scalar<float>("w") : static_cast<T>(w.scalar<double>("w"));
 }
 
 template <class T>
 void scale(Call call, Tensor x, T factor, T* y) {
-  map(call, [=](T value) { return value * factor; }, y, x.size(), elements<T>(x));
+  if (y) map(call, [=](T value) { return value * factor; }, y, x.size(), elements<T>(x));
 }
 
 void weighted_sum(Call call) {
@@ -109,9 +111,10 @@ void weighted_sum_gradient(Call call) {
       const Tensor x = call.input(1 + 2 * term), w = call.input(2 + 2 * term);
       scale(call, dy, weight<T>(w), call.output<T>(term, x.shape()));
       if (!with_weights) continue;
-      const double dw = dot(call, elements<T>(dy), elements<T>(x), x.size());
+      const double dw = x.has_data() ? dot(call, elements<T>(dy), elements<T>(x), x.size()) : 0;
       dispatch_floating(w.dtype(), "w", [&]<class Weight>() {
-        *call.output<Weight>(terms + term, w.shape()) = static_cast<Weight>(dw);
+        if (Weight* result = call.output<Weight>(terms + term, w.shape()))
+          *result = static_cast<Weight>(dw);
       });
     }
   });
@@ -129,27 +132,27 @@ void choose_weighted_sum_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(sum, "Sum(x, more...) -> y", "Adds tensors of one shape.",
+LZ_ARRAY_OP(sum, "Sum(x, more...) -> y", "Adds tensors of one shape.",
             LZ_FUNCTION(fold_inputs<Plus>), .flags = LZ_IN_PLACE,
             .gradient = "x.grad = y.grad\nmore.grad = y.grad");
-LZ_OPERATOR(max, "Max(x, more...) -> y", "The largest of tensors of one shape, at each element.",
+LZ_ARRAY_OP(max, "Max(x, more...) -> y", "The largest of tensors of one shape, at each element.",
             LZ_FUNCTION(fold_inputs<Larger>), .flags = LZ_IN_PLACE,
             .gradient = "MaxGradient(y, y.grad, x, more) -> x.grad, more.grad");
-LZ_OPERATOR(min, "Min(x, more...) -> y", "The smallest of tensors of one shape, at each element.",
+LZ_ARRAY_OP(min, "Min(x, more...) -> y", "The smallest of tensors of one shape, at each element.",
             LZ_FUNCTION(fold_inputs<Smaller>), .flags = LZ_IN_PLACE,
             .gradient = "MinGradient(y, y.grad, x, more) -> x.grad, more.grad");
-LZ_OPERATOR(max_gradient, "MaxGradient(y, dy, x, more...) -> dx, dmore...",
+LZ_ARRAY_OP(max_gradient, "MaxGradient(y, dy, x, more...) -> dx, dmore...",
             "The gradient of Max. Inputs that tie each get all of it.",
             LZ_FUNCTION(extremum_gradient));
-LZ_OPERATOR(min_gradient, "MinGradient(y, dy, x, more...) -> dx, dmore...",
+LZ_ARRAY_OP(min_gradient, "MinGradient(y, dy, x, more...) -> dx, dmore...",
             "The gradient of Min. Inputs that tie each get all of it.",
             LZ_FUNCTION(extremum_gradient));
-LZ_OPERATOR(weighted_sum, "WeightedSum(x, w, more...; bool grad_on_w=false) -> y",
+LZ_ARRAY_OP(weighted_sum, "WeightedSum(x, w, more...; bool grad_on_w=false) -> y",
             "x * w, plus the same for each further pair. A weight is one float, and has a gradient "
             "only with grad_on_w.",
             LZ_FUNCTION(weighted_sum), .flags = LZ_IN_PLACE,
             LZ_CHOOSE_GRADIENT(choose_weighted_sum_gradient));
-LZ_OPERATOR(weighted_sum_gradient,
+LZ_ARRAY_OP(weighted_sum_gradient,
             "WeightedSumGradient(dy, x, w, more...; bool grad_on_w=false) -> dx, dmore...",
             "The gradient of WeightedSum: for the tensors, then for the weights.",
             LZ_FUNCTION(weighted_sum_gradient));

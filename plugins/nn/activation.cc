@@ -155,9 +155,9 @@ struct GeluGradient : Gelu {
 }  // namespace
 
 #define ACTIVATION(id, Name, attributes, doc)                                           \
-  LZ_OPERATOR(id, #Name "(x" attributes ") -> y", doc, LZ_CLASS(Activation<Name>),      \
+  LZ_ARRAY_OP(id, #Name "(x" attributes ") -> y", doc, LZ_CLASS(Activation<Name>),      \
               .flags = LZ_IN_PLACE, .gradient = #Name "Gradient(y, y.grad) -> x.grad"); \
-  LZ_OPERATOR(id##_gradient, #Name "Gradient(y, y_grad" attributes ") -> x_grad",       \
+  LZ_ARRAY_OP(id##_gradient, #Name "Gradient(y, y_grad" attributes ") -> x_grad",       \
               "The gradient of " #Name ".", LZ_CLASS(ActivationGradient<Name>),         \
               .flags = LZ_IN_PLACE)
 
@@ -167,10 +167,10 @@ ACTIVATION(elu, Elu, "; float alpha=1.0", "x, or alpha * (exp(x) - 1) where it i
 ACTIVATION(sigmoid, Sigmoid, "", "1 / (1 + exp(-x)).");
 ACTIVATION(tanh, Tanh, "", "The hyperbolic tangent of x.");
 
-LZ_OPERATOR(gelu, "Gelu(x; bool fast_gelu=false) -> y",
+LZ_ARRAY_OP(gelu, "Gelu(x; bool fast_gelu=false) -> y",
             "x times the normal distribution function of x, or its tanh approximation.",
             LZ_CLASS(Gelu), .flags = LZ_IN_PLACE, .gradient = "GeluGradient(y.grad, x) -> x.grad");
-LZ_OPERATOR(gelu_gradient, "GeluGradient(y_grad, x; bool fast_gelu=false) -> x_grad",
+LZ_ARRAY_OP(gelu_gradient, "GeluGradient(y_grad, x; bool fast_gelu=false) -> x_grad",
             "The gradient of Gelu.", LZ_CLASS(GeluGradient), .flags = LZ_IN_PLACE);
 
 }  // namespace lz::nn

@@ -2,6 +2,7 @@
 //
 // Outputs may be the memory of inputs, so the values for each channel are first gathered in
 // scratch memory, and written out last.
+#include <array>
 #include <cmath>
 
 #include "nn/layout.h"
@@ -95,13 +96,17 @@ struct PerChannel {
 
   T* copy(int input, const char* name) const {
     const T* values = data_sized<T>(call.input(input), name, count, "channel");
+    if (!values) return nullptr;
     T* copied = call.scratch<T>(count);
     std::copy_n(values, count, copied);
     return copied;
   }
 
-  void output(int index, const T* values) const {
-    std::copy_n(values, count, call.output<T>(index, Shape{count}));
+  // Makes every output. Returns the first, which is like x, and then those of this kind.
+  std::array<T*, 5> make_outputs() const {
+    std::array<T*, 5> outputs{call.output<T>(0, call.input(0).shape())};
+    for (int i = 1; i < call.num_outputs(); i++) outputs[i] = call.output<T>(i, Shape{count});
+    return outputs;
   }
 };
 
@@ -156,13 +161,18 @@ class BatchNorm : Settings {
     const T* x = input.data<T>("x");
     T *gain = per_channel.copy(1, "scale"), *bias = per_channel.copy(2, "bias");
     T *running_mean = per_channel.copy(3, "mean"), *running_var = per_channel.copy(4, "var");
+    T* sum = has_sums() ? per_channel.copy(5, "sum") : nullptr;
+    T* squares = has_sums() ? per_channel.copy(6, "sum_of_squares") : nullptr;
+    const auto outputs = per_channel.make_outputs();
 
     T *mean = running_mean, *inverse = call.scratch<T>(channels.count);
     if (is_test_) {
       for (int64_t c = 0; c < channels.count; c++) inverse[c] = inverse_deviation(running_var[c]);
     } else {
       const double samples = static_cast<double>(channels.samples()) * num_batches_;
-      const auto [batch_mean, variance] = moments(call, channels, x, samples);
+      const auto [batch_mean, variance] =
+          has_sums() ? moments_from_sums(channels.count, sum, squares, samples)
+                     : moments(call, channels, x, samples);
       mean = batch_mean;
       const double unbias = samples > 1 ? samples / (samples - 1) : 1;
       for (int64_t c = 0; c < channels.count; c++) {
@@ -177,7 +187,7 @@ class BatchNorm : Settings {
     }
 
     for (int64_t c = 0; c < channels.count; c++) gain[c] *= inverse[c];
-    map_elements(call, channels, call.output<T>(0, input.shape()), [=](int64_t c) {
+    map_elements(call, channels, outputs[0], [=](int64_t c) {
       return [x, centre = mean[c], factor = gain[c], shift = bias[c]](int64_t i) {
         return (x[i] - centre) * factor + shift;
       };
@@ -185,23 +195,24 @@ class BatchNorm : Settings {
     if (is_test_) return;
     int index = 1;
     for (const T* values : {running_mean, running_var, mean, inverse}) {
-      per_channel.output(index++, values);
+      std::copy_n(values, channels.count, outputs[index++]);
     }
+  }
+
+  // Turns sums, and sums of squares, into means and variances.
+  template <class T>
+  static std::pair<T*, T*> moments_from_sums(int64_t count, T* mean, T* variance, double samples) {
+    for (int64_t c = 0; c < count; c++) {
+      const double average = mean[c] / samples;
+      mean[c] = T(average);
+      variance[c] = T(variance[c] / samples - average * average);
+    }
+    return {mean, variance};
   }
 
   // The mean and variance of each channel.
   template <class T>
   std::pair<T*, T*> moments(Call call, Channels channels, const T* x, double samples) const {
-    if (has_sums()) {
-      const PerChannel<T> per_channel{call, channels.count};
-      T *mean = per_channel.copy(5, "sum"), *variance = per_channel.copy(6, "sum_of_squares");
-      for (int64_t c = 0; c < channels.count; c++) {
-        const double average = mean[c] / samples;
-        mean[c] = T(average);
-        variance[c] = T(variance[c] / samples - average * average);
-      }
-      return {mean, variance};
-    }
     T *mean = call.scratch<T>(channels.count), *variance = call.scratch<T>(channels.count);
     const double* sums =
         sum_elements(call, channels, [=](int64_t) { return [x](int64_t i) { return x[i]; }; });
@@ -233,14 +244,14 @@ class BatchNormGradient : Settings {
     const T *x = input.data<T>("x"), *dy = data_shaped<T>(call.input(2), "y_grad", input.shape());
     T *gain = per_channel.copy(1, "scale"), *mean = per_channel.copy(3, "mean");
     T* inverse = per_channel.copy(4, "inv_std");
+    T* scale_grad = has_sums() ? per_channel.copy(5, "scale_grad_sum") : nullptr;
+    T* bias_grad = has_sums() ? per_channel.copy(6, "bias_grad_sum") : nullptr;
+    const auto outputs = per_channel.make_outputs();
     if (is_test_) {
       for (int64_t c = 0; c < count; c++) inverse[c] = inverse_deviation(inverse[c]);
     }
 
-    T *scale_grad, *bias_grad;
     if (has_sums()) {
-      scale_grad = per_channel.copy(5, "scale_grad_sum");
-      bias_grad = per_channel.copy(6, "bias_grad_sum");
       const T share = channels.is_empty() ? 0 : T(1) / T(num_batches_);
       for (int64_t c = 0; c < count; c++) scale_grad[c] *= share, bias_grad[c] *= share;
     } else {
@@ -264,13 +275,13 @@ class BatchNormGradient : Settings {
       slope[c] = weight * scale_grad[c] * inverse[c];
       offset[c] = weight * bias_grad[c];
     }
-    map_elements(call, channels, call.output<T>(0, input.shape()), [=](int64_t c) {
+    map_elements(call, channels, outputs[0], [=](int64_t c) {
       return [x, dy, centre = mean[c], a = gain[c], b = slope[c], d = offset[c]](int64_t i) {
         return a * (dy[i] - b * (x[i] - centre) - d);
       };
     });
-    per_channel.output(1, scale_grad);
-    per_channel.output(2, bias_grad);
+    std::copy_n(scale_grad, count, outputs[1]);
+    std::copy_n(bias_grad, count, outputs[2]);
   }
 };
 
@@ -289,7 +300,7 @@ void choose_gradient(Call call) {
   "; bool is_test=false, float epsilon=1e-5, float momentum=0.9, int " \
   "num_batches=1, " LZ_ORDER_ATTRIBUTE
 
-LZ_OPERATOR(
+LZ_ARRAY_OP(
     spatial_bn,
     "SpatialBN(x, scale, bias, mean, var, sum?, sum_of_squares?" NORM_ATTRIBUTES
     ") -> y, new_mean?, new_var?, batch_mean?, batch_inv_std?",
@@ -297,7 +308,7 @@ LZ_OPERATOR(
     "var. Otherwise it uses the batch's statistics, or those from the sums over num_batches "
     "batches, and makes all five outputs.",
     LZ_CLASS(BatchNorm), .flags = LZ_IN_PLACE, LZ_CHOOSE_GRADIENT(choose_gradient));
-LZ_OPERATOR(spatial_bn_gradient,
+LZ_ARRAY_OP(spatial_bn_gradient,
             "SpatialBNGradient(x, scale, y_grad, mean, inv_std, scale_grad_sum?, "
             "bias_grad_sum?" NORM_ATTRIBUTES ") -> x_grad, scale_grad, bias_grad",
             "The gradient of SpatialBN. With is_test, the fifth input is the variance.",

@@ -236,7 +236,7 @@ class ConvGradient : Conv {
       // Without any output or any input there are no products, only zeros.
       const bool is_empty = y_grad.size() == 0 || x.size() == 0;
       std::optional<PatchMatrix<T>> patches;
-      if (!is_empty) patches.emplace(call, sizes);
+      if (!is_empty && x.has_data()) patches.emplace(call, sizes);
 
       layout.write<Stored>(call, 0, w.shape(), [&](T* w_grad) {
         std::fill_n(w_grad, w.size(), T{0});
@@ -292,9 +292,9 @@ void add_conv_gradient(Call call, const char* name) {
 
 #define CONVOLUTION(id, Name, doc)                                                         \
   static void choose_##id##_gradient(Call call) { add_conv_gradient(call, Name); }         \
-  LZ_OPERATOR(id, Name "(x, w, b?; " CONV_ATTRIBUTES ") -> y", doc, LZ_CLASS(Conv),        \
+  LZ_ARRAY_OP(id, Name "(x, w, b?; " CONV_ATTRIBUTES ") -> y", doc, LZ_CLASS(Conv),        \
               LZ_CHOOSE_GRADIENT(choose_##id##_gradient));                                 \
-  LZ_OPERATOR(id##_gradient,                                                               \
+  LZ_ARRAY_OP(id##_gradient,                                                               \
               Name "Gradient(x, w, y_grad; " CONV_ATTRIBUTES                               \
                    ", bool no_bias=false) -> w_grad, b_grad?, x_grad?",                    \
               "The gradient of " Name ". With no_bias, x_grad takes the place of b_grad.", \

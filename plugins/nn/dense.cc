@@ -109,17 +109,17 @@ struct DenseGradient : DenseLayer<Transposed> {
 
 #define AXES "; int axis=1, int axis_w=1"
 
-LZ_OPERATOR(fc, "FC(x, w, b" AXES ") -> y",
+LZ_ARRAY_OP(fc, "FC(x, w, b" AXES ") -> y",
             "x times the transpose of w, plus b. x is flattened to a matrix at axis, and w at "
             "axis_w.",
             LZ_CLASS(Dense<false>),
             .gradient = "FCGradient(x, w, y.grad) -> w.grad, b.grad, x.grad");
-LZ_OPERATOR(fc_gradient, "FCGradient(x, w, y_grad" AXES ") -> w_grad, b_grad, x_grad?",
+LZ_ARRAY_OP(fc_gradient, "FCGradient(x, w, y_grad" AXES ") -> w_grad, b_grad, x_grad?",
             "The gradient of FC.", LZ_CLASS(DenseGradient<false>));
-LZ_OPERATOR(fc_transposed, "FCTransposed(x, w, b" AXES ") -> y",
+LZ_ARRAY_OP(fc_transposed, "FCTransposed(x, w, b" AXES ") -> y",
             "As FC, with w stored as (inputs, outputs).", LZ_CLASS(Dense<true>),
             .gradient = "FCTransposedGradient(x, w, y.grad) -> w.grad, b.grad, x.grad");
-LZ_OPERATOR(fc_transposed_gradient,
+LZ_ARRAY_OP(fc_transposed_gradient,
             "FCTransposedGradient(x, w, y_grad" AXES ") -> w_grad, b_grad, x_grad?",
             "The gradient of FCTransposed.", LZ_CLASS(DenseGradient<true>));
 

@@ -49,8 +49,8 @@ class Dropout : Settings {
     uint8_t* mask = nullptr;
     if (call.num_outputs() == 2) {
       mask = reinterpret_cast<uint8_t*>(call.output<bool>(1, x.shape()));
-      if (is_test) std::fill_n(mask, x.size(), 1);
-    } else if (!is_test) {
+      if (is_test && mask) std::fill_n(mask, x.size(), 1);
+    } else if (!is_test && x.has_data()) {
       mask = call.scratch<uint8_t>(x.size());
     }
     const auto threshold = static_cast<uint32_t>(ratio * 0x1p32);
@@ -84,11 +84,11 @@ void choose_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(dropout, "Dropout(x; float ratio=0.5, bool is_test=false) -> y, mask?",
+LZ_ARRAY_OP(dropout, "Dropout(x; float ratio=0.5, bool is_test=false) -> y, mask?",
             "Zeroes each element with probability ratio, and scales the rest by 1 / (1 - ratio). "
             "With is_test, y is x.",
             LZ_CLASS(Dropout), .flags = LZ_IN_PLACE, LZ_CHOOSE_GRADIENT(choose_gradient));
-LZ_OPERATOR(dropout_grad,
+LZ_ARRAY_OP(dropout_grad,
             "DropoutGrad(y_grad, mask?; float ratio=0.5, bool is_test=false) -> x_grad",
             "The gradient of Dropout.", LZ_CLASS(DropoutGradient), .flags = LZ_IN_PLACE);
 

@@ -12,7 +12,7 @@ class Labels {
   Labels(Tensor tensor, int64_t rows, int64_t classes) : data_(tensor.raw()) {
     dispatch<int32_t, int64_t>(tensor.dtype(), "label", [&]<class Index>() {
       const Index* labels = data_sized<Index>(tensor, "label", rows, "row");
-      for (int64_t row = 0; row < rows; row++) {
+      for (int64_t row = 0; labels && row < rows; row++) {
         LZ_REQUIRE(labels[row] >= 0 && labels[row] < classes, "label ", labels[row], " of row ",
                    int64_t{row}, " is out of range for ", classes, " classes");
       }

@@ -74,9 +74,9 @@ Shape Layout::shape(int64_t batch, int64_t channels, Dims spatial) const {
   return shape;
 }
 
-LZ_OPERATOR(nchw_to_nhwc, "NCHW2NHWC(x) -> y", "Moves the second axis to the end.",
+LZ_ARRAY_OP(nchw_to_nhwc, "NCHW2NHWC(x) -> y", "Moves the second axis to the end.",
             LZ_FUNCTION(switch_order<false>), .gradient = "NHWC2NCHW(y.grad) -> x.grad");
-LZ_OPERATOR(nhwc_to_nchw, "NHWC2NCHW(x) -> y", "Makes the last axis the second.",
+LZ_ARRAY_OP(nhwc_to_nchw, "NHWC2NCHW(x) -> y", "Makes the last axis the second.",
             LZ_FUNCTION(switch_order<true>), .gradient = "NCHW2NHWC(y.grad) -> x.grad");
 
 }  // namespace lz::nn

@@ -31,7 +31,7 @@ class Layout {
   template <class Stored, class T = Wide<Stored>>
   const T* read(Call call, Tensor tensor, const char* name) const {
     const T* data = read_wide<Stored>(call, tensor, name);
-    if (!channels_last_) return data;
+    if (!channels_last_ || !data) return data;
     T* copy = call.scratch<T>(tensor.size());
     transpose_each(call, data, copy, tensor.dim(0), plane_size(tensor.shape()),
                    channels(tensor.shape()));

@@ -11,8 +11,10 @@ LZ_HOT double mean(const T* x, int64_t count) {
 
 void averaged_loss(Call call) {
   const Tensor x = call.input(0);
-  dispatch_real(x, "x",
-                [&]<class T>() { *call.output<T>(0, {}) = T(mean(x.data<T>("x"), x.size())); });
+  dispatch_real(x, "x", [&]<class T>() {
+    T* loss = call.output<T>(0, {});
+    *loss = T(mean(x.data<T>("x"), x.size()));
+  });
 }
 
 void averaged_loss_gradient(Call call) {
@@ -98,25 +100,25 @@ void label_cross_entropy_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(averaged_loss, "AveragedLoss(x) -> loss", "The mean of x, or 0 if it is empty.",
+LZ_ARRAY_OP(averaged_loss, "AveragedLoss(x) -> loss", "The mean of x, or 0 if it is empty.",
             LZ_FUNCTION(averaged_loss), .gradient = "AveragedLossGradient(x, loss.grad) -> x.grad");
-LZ_OPERATOR(averaged_loss_gradient, "AveragedLossGradient(x, loss_grad) -> x_grad",
+LZ_ARRAY_OP(averaged_loss_gradient, "AveragedLossGradient(x, loss_grad) -> x_grad",
             "The gradient of AveragedLoss.", LZ_FUNCTION(averaged_loss_gradient));
 
-LZ_OPERATOR(squared_l2_distance, "SquaredL2Distance(a, b) -> distance",
+LZ_ARRAY_OP(squared_l2_distance, "SquaredL2Distance(a, b) -> distance",
             "Half the squared distance between a and b, for each index of the first axis.",
             LZ_FUNCTION(squared_distance),
             .gradient = "SquaredL2DistanceGradient(a, b, distance.grad) -> a.grad, b.grad");
-LZ_OPERATOR(squared_l2_distance_gradient,
+LZ_ARRAY_OP(squared_l2_distance_gradient,
             "SquaredL2DistanceGradient(a, b, distance_grad) -> a_grad, b_grad",
             "The gradient of SquaredL2Distance.", LZ_FUNCTION(squared_distance_gradient));
 
-LZ_OPERATOR(
+LZ_ARRAY_OP(
     label_cross_entropy, "LabelCrossEntropy(prob, label) -> loss",
     "For each row, minus the logarithm of its label's probability, taken as at least 1e-20.",
     LZ_FUNCTION(label_cross_entropy),
     .gradient = "LabelCrossEntropyGradient(prob, label, loss.grad) -> prob.grad");
-LZ_OPERATOR(label_cross_entropy_gradient,
+LZ_ARRAY_OP(label_cross_entropy_gradient,
             "LabelCrossEntropyGradient(prob, label, loss_grad) -> prob_grad",
             "The gradient of LabelCrossEntropy.", LZ_FUNCTION(label_cross_entropy_gradient));
 

@@ -139,8 +139,8 @@ struct LrnGradient : Lrn {
       const T* x = layout_.read<T>(call, input, "x");
       const T* y = layout_.read<T>(call, call.input(1), "y", input.shape());
       const T* y_grad = layout_.read<T>(call, call.input(2), "y_grad", input.shape());
-      T* scale = call.scratch<T>(input.size());
       layout_.write<T>(call, 0, input.shape(), [&](T* x_grad) {
+        T* scale = call.scratch<T>(input.size());
         for_each_span(call, input, [&](Span span) {
           compute_scale(formula_, span, x, scale);
           divide_by_power(span, y_grad, scale, T(formula_.beta), x_grad);
@@ -162,11 +162,11 @@ struct LrnGradient : Lrn {
 #define LRN_ATTRIBUTES \
   "; int size, float alpha=0.0, float beta=0.0, float bias=1.0, " LZ_ORDER_ATTRIBUTE
 
-LZ_OPERATOR(lrn, "LRN(x" LRN_ATTRIBUTES ") -> y, scale?",
+LZ_ARRAY_OP(lrn, "LRN(x" LRN_ATTRIBUTES ") -> y, scale?",
             "x / scale ^ beta, where scale is bias plus alpha / size times the sum of the squares "
             "of the size nearest channels.",
             LZ_CLASS(Lrn), .gradient = "LRNGradient(x, y, y.grad) -> x.grad");
-LZ_OPERATOR(lrn_gradient, "LRNGradient(x, y, y_grad" LRN_ATTRIBUTES ") -> x_grad",
+LZ_ARRAY_OP(lrn_gradient, "LRNGradient(x, y, y_grad" LRN_ATTRIBUTES ") -> x_grad",
             "The gradient of LRN.", LZ_CLASS(LrnGradient));
 
 }  // namespace lz::nn

@@ -199,7 +199,7 @@ void choose_batch_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(mat_mul,
+LZ_ARRAY_OP(mat_mul,
             "MatMul(a, b, like?; bool trans_a=false, bool trans_b=false, int axis_a=1, "
             "int axis_b=1) -> y",
             "The product of a and b, each flattened to a matrix at its axis and then perhaps "
@@ -208,11 +208,11 @@ LZ_OPERATOR(mat_mul,
 
 #define BATCH_ATTRIBUTES "; bool trans_a=false, bool trans_b=false, bool broadcast=false"
 
-LZ_OPERATOR(batch_mat_mul, "BatchMatMul(a, b" BATCH_ATTRIBUTES ") -> y",
+LZ_ARRAY_OP(batch_mat_mul, "BatchMatMul(a, b" BATCH_ATTRIBUTES ") -> y",
             "The products of the matrices in the last two axes. With broadcast, the other axes "
             "follow NumPy's matmul.",
             LZ_CLASS(BatchMatMul), LZ_CHOOSE_GRADIENT(choose_batch_gradient));
-LZ_OPERATOR(batch_mat_mul_gradient,
+LZ_ARRAY_OP(batch_mat_mul_gradient,
             "BatchMatMulGradient(a, b, y_grad" BATCH_ATTRIBUTES ") -> a_grad, b_grad",
             "The gradient of BatchMatMul, summed over the axes that were broadcast.",
             LZ_CLASS(BatchMatMulGradient));

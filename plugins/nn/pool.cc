@@ -278,9 +278,9 @@ struct PoolGradient : Pool<Pooler> {
 #define POOL_ATTRIBUTES LZ_WINDOW_ATTRIBUTES ", bool global_pooling=false"
 
 #define POOL(id, Name, Pooler, attributes, doc)                                                 \
-  LZ_OPERATOR(id, Name "(x; " POOL_ATTRIBUTES attributes ") -> y", doc, LZ_CLASS(Pool<Pooler>), \
+  LZ_ARRAY_OP(id, Name "(x; " POOL_ATTRIBUTES attributes ") -> y", doc, LZ_CLASS(Pool<Pooler>), \
               .gradient = Name "Gradient(x, y, y.grad) -> x.grad");                             \
-  LZ_OPERATOR(id##_gradient,                                                                    \
+  LZ_ARRAY_OP(id##_gradient,                                                                    \
               Name "Gradient(x, y, y_grad; " POOL_ATTRIBUTES attributes ") -> x_grad",          \
               "The gradient of " Name ".", LZ_CLASS(PoolGradient<Pooler>))
 

@@ -24,6 +24,7 @@ LZ_HOT void convert_values(const From* from, To* to, int64_t count) {
 template <class Stored>
 const Wide<Stored>* widen(Call call, const Stored* values, int64_t count) {
   if constexpr (std::is_same_v<Stored, Half>) {
+    if (!values) return nullptr;
     float* wide = call.scratch<float>(count);
     convert_values(values, wide, count);
     return wide;
@@ -42,7 +43,7 @@ template <class Stored, class Fill>
 void write_wide(Call call, int index, Dims shape, Fill fill) {
   const MutableTensor output = call.output(index, dtype_of<Stored>(), shape);
   const int64_t count = output.size();
-  if (count == 0) return;
+  if (count == 0 || !output.has_data()) return;
   if constexpr (std::is_same_v<Stored, Half>) {
     float* wide = call.scratch<float>(count);
     fill(wide);

@@ -1,4 +1,6 @@
 // Softmax, alone and fused with its cross-entropy.
+#include <optional>
+
 #include "nn/labels.h"
 
 namespace lz::nn {
@@ -71,14 +73,10 @@ LZ_HOT void softmax_gradient_rows(const T* y, const T* y_grad, T* x_grad, int64_
 }
 
 template <class T>
-const T* output_softmax(Call call, Rows rows) {
-  const Tensor input = call.input(0);
-  const T* x = input.data<T>("x");
-  T* y = call.output<T>(0, input.shape());
+void write_softmax(Call call, Rows rows, const T* x, T* y) {
   rows.share(call, [&](int64_t offset, int64_t count) {
     softmax_rows(x + offset, y + offset, count, rows.width);
   });
-  return y;
 }
 
 struct Softmax {
@@ -87,7 +85,10 @@ struct Softmax {
 
   void run(Call call) const {
     const Tensor x = call.input(0);
-    dispatch_real(x, "x", [&]<class T>() { output_softmax<T>(call, Rows(x, axis)); });
+    dispatch_real(x, "x", [&]<class T>() {
+      const Rows rows(x, axis);
+      write_softmax(call, rows, x.data<T>("x"), call.output<T>(0, x.shape()));
+    });
   }
 };
 
@@ -156,30 +157,39 @@ class SoftmaxWithLoss {
     const int64_t width = rows.width;
     dispatch_real(x, "x", [&]<class T>() {
       const T* weight = weights<T>(call, rows, call.num_inputs() == 3);
-      const T* prob = output_softmax<T>(call, rows);
+      const auto [target, labels] = read_label<T>(call, rows);
+      T *prob = call.output<T>(0, x.shape()), *loss = call.output<T>(1, {});
+      write_softmax(call, rows, x.data<T>("x"), prob);
       double total = 0;
       if (label_prob_) {
-        const T* target = data_sized<T>(call.input(1), "label", x.size(), "element of x");
         for (int64_t row = 0; row < rows.count; row++) {
           check_distribution(target + row * width, width, row);
           total += (weight ? weight[row] : 1) *
                    cross_entropy(target + row * width, prob + row * width, width);
         }
       } else {
-        const Labels labels(call.input(1), rows.count, width);
         for (int64_t row = 0; row < rows.count; row++) {
-          const T chance = prob[row * width + labels[row]];
+          const int64_t label = (*labels)[row];
+          const T chance = prob[row * width + label];
           total += (weight ? weight[row] : 1) *
                    (chance < std::numeric_limits<T>::min()
-                        ? surprise_from_logits(x.data<T>("x") + row * width, width, labels[row])
+                        ? surprise_from_logits(x.data<T>("x") + row * width, width, label)
                         : -std::log(chance));
         }
       }
-      *call.output<T>(1, {}) = T(total * averaging_factor(weight, rows));
+      *loss = T(total * averaging_factor(weight, rows));
     });
   }
 
  protected:
+  // A distribution for each row, or else a class.
+  template <class T>
+  std::pair<const T*, std::optional<Labels>> read_label(Call call, Rows rows) const {
+    const Tensor label = call.input(1);
+    if (!label_prob_) return {nullptr, Labels(label, rows.count, rows.width)};
+    return {data_sized<T>(label, "label", call.input(0).size(), "element of x"), std::nullopt};
+  }
+
   template <class T>
   static const T* weights(Call call, Rows rows, bool given) {
     return given ? data_sized<T>(call.input(2), "weight", rows.count, "row") : nullptr;
@@ -209,11 +219,12 @@ struct SoftmaxWithLossGradient : SoftmaxWithLoss {
     dispatch_real(x, "x", [&]<class T>() {
       const T* weight = weights<T>(call, rows, call.num_inputs() == 5);
       const T* prob = data_sized<T>(call.input(last - 1), "prob", x.size(), "element of x");
-      const T factor = T(call.input(last).scalar<T>("loss_grad") * averaging_factor(weight, rows));
-      const auto row_factor = [&](int64_t row) { return weight ? factor * weight[row] : factor; };
+      const T loss_grad = call.input(last).scalar<T>("loss_grad");
+      const auto [target, labels] = read_label<T>(call, rows);
       T* x_grad = call.output<T>(0, x.shape());
+      const T factor = T(loss_grad * averaging_factor(weight, rows));
+      const auto row_factor = [&](int64_t row) { return weight ? factor * weight[row] : factor; };
       if (label_prob_) {
-        const T* target = data_sized<T>(call.input(1), "label", x.size(), "element of x");
         for (int64_t row = 0; row * width < x.size(); row++) {
           const T scale = row_factor(row);
           for (int64_t i = row * width; i < (row + 1) * width; i++) {
@@ -222,11 +233,10 @@ struct SoftmaxWithLossGradient : SoftmaxWithLoss {
         }
         return;
       }
-      const Labels labels(call.input(1), rows.count, width);
       if (!weight) scale_values(prob, factor, x_grad, x.size());
       for (int64_t row = 0; row < rows.count; row++) {
         if (weight) scale_values(prob + row * width, row_factor(row), x_grad + row * width, width);
-        const int64_t right = row * width + labels[row];
+        const int64_t right = row * width + (*labels)[row];
         x_grad[right] = (prob[right] - 1) * row_factor(row);
       }
     });
@@ -235,23 +245,23 @@ struct SoftmaxWithLossGradient : SoftmaxWithLoss {
 
 }  // namespace
 
-LZ_OPERATOR(softmax, "Softmax(x; int axis=1) -> y",
+LZ_ARRAY_OP(softmax, "Softmax(x; int axis=1) -> y",
             "The softmax of each row of x, flattened to a matrix at axis.", LZ_CLASS(Softmax),
             .flags = LZ_IN_PLACE, .gradient = "SoftmaxGradient(y, y.grad) -> x.grad");
-LZ_OPERATOR(softmax_gradient, "SoftmaxGradient(y, y_grad; int axis=1) -> x_grad",
+LZ_ARRAY_OP(softmax_gradient, "SoftmaxGradient(y, y_grad; int axis=1) -> x_grad",
             "The gradient of Softmax.", LZ_CLASS(SoftmaxGradient), .flags = LZ_IN_PLACE);
 
 #define LOSS_ATTRIBUTES                                                                      \
   "; int axis=1, float scale=1.0, bool label_prob=false, bool average_by_batch_size=false, " \
   "string order=\"NCHW\""
 
-LZ_OPERATOR(softmax_with_loss,
+LZ_ARRAY_OP(softmax_with_loss,
             "SoftmaxWithLoss(x, label, weight?" LOSS_ATTRIBUTES ") -> prob, loss",
             "The softmax of each row, and the weighted mean of its cross-entropy, times scale. "
             "label holds a class for each row or, with label_prob, a distribution.",
             LZ_CLASS(SoftmaxWithLoss),
             .gradient = "SoftmaxWithLossGradient(x, label, weight, prob, loss.grad) -> x.grad");
-LZ_OPERATOR(softmax_with_loss_gradient,
+LZ_ARRAY_OP(softmax_with_loss_gradient,
             "SoftmaxWithLossGradient(x, label, weight?, prob, loss_grad" LOSS_ATTRIBUTES
             ") -> x_grad",
             "The gradient of SoftmaxWithLoss's loss.", LZ_CLASS(SoftmaxWithLossGradient));

@@ -29,7 +29,7 @@ struct Adagrad {
       return std::pair(scale, scale * g);
     };
     float* effective_lr = update.report(2);
-    if (!effective_lr) return update.for_elements(advance);
+    if (call.num_outputs() == 2) return update.for_elements(advance);
     float* step = call.num_outputs() > 3 ? update.report(3) : call.scratch<float>(update.size);
     update.for_elements([=](int64_t i, int64_t j) {
       const auto [scale, change] = advance(i, j);
@@ -149,30 +149,30 @@ struct DecayAdagrad {
 #define ADAGRAD "float epsilon=1e-5, float decay=1.0, float weight_decay=0.0"
 #define ADADELTA "float epsilon=1e-5, float decay=0.95) -> new_param, new_moment, new_moment_delta"
 
-LZ_OPERATOR(adagrad,
+LZ_ARRAY_OP(adagrad,
             "Adagrad(param, moment, grad, lr; " ADAGRAD
             ") -> new_param, new_moment, effective_lr?, step?",
             "moment = decay * moment + grad^2, and param += lr * grad / (sqrt(moment) + epsilon).",
             OPTIM_METHOD(Adagrad, dense));
-LZ_OPERATOR(sparse_adagrad,
+LZ_ARRAY_OP(sparse_adagrad,
             "SparseAdagrad(param, moment, indices, grad, lr; " ADAGRAD ") -> new_param, new_moment",
             "Adagrad on the listed rows.", OPTIM_METHOD(Adagrad, sparse));
-LZ_OPERATOR(row_wise_sparse_adagrad,
+LZ_ARRAY_OP(row_wise_sparse_adagrad,
             "RowWiseSparseAdagrad(param, moment, indices, grad, lr, counter?; float epsilon=1e-5, "
             "float weight_decay=0.0, float counter_halflife=-1) -> new_param, new_moment",
             "SparseAdagrad with one moment for each row.", LZ_CLASS(RowWiseAdagrad));
-LZ_OPERATOR(row_wise_counter,
+LZ_ARRAY_OP(row_wise_counter,
             "RowWiseCounter(previous_iter, counter, indices, iter; float counter_halflife=-1) "
             "-> new_previous_iter, new_counter",
             "Counts the updates of each row, forgetting half of them in each half-life.",
             LZ_CLASS(RowWiseCounter));
-LZ_OPERATOR(adadelta, "Adadelta(param, moment, moment_delta, grad, lr; " ADADELTA,
+LZ_ARRAY_OP(adadelta, "Adadelta(param, moment, moment_delta, grad, lr; " ADADELTA,
             "Adds lr * grad, scaled by the ratio of recent steps to recent gradients.",
             LZ_CLASS(Adadelta));
-LZ_OPERATOR(sparse_adadelta,
+LZ_ARRAY_OP(sparse_adadelta,
             "SparseAdadelta(param, moment, moment_delta, indices, grad, lr; " ADADELTA,
             "Adadelta on the listed rows.", LZ_CLASS(Adadelta));
-LZ_OPERATOR(decay_adagrad,
+LZ_ARRAY_OP(decay_adagrad,
             "DecayAdagrad(param, moment_1, moment_2, grad, lr, iter; float beta1=0.9, "
             "float epsilon=1e-5, float weight_decay=0.0, bool bias_correction_first=true) "
             "-> new_param, new_moment_1, new_moment_2",

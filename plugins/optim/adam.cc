@@ -115,18 +115,18 @@ struct SparseAdam : Adam {
 #define ADAM "float beta1=0.9, float beta2=0.999, float epsilon=1e-5"
 #define NEW_STATE ") -> new_param, new_moment_1, new_moment_2, "
 
-LZ_OPERATOR(adam, "Adam(param, moment_1, moment_2, grad, lr, iter; " ADAM NEW_STATE "step?",
+LZ_ARRAY_OP(adam, "Adam(param, moment_1, moment_2, grad, lr, iter; " ADAM NEW_STATE "step?",
             "Adds lr times Adam's step, with the bias correction of step iter + 1.",
             OPTIM_METHOD(Adam, dense));
-LZ_OPERATOR(sparse_adam,
+LZ_ARRAY_OP(sparse_adam,
             "SparseAdam(param, moment_1, moment_2, indices, grad, lr, iter; " ADAM
             ", bool enableRAdam=false" NEW_STATE "step?",
             "Adam, or rectified Adam, on the listed rows.", LZ_CLASS(SparseAdam));
-LZ_OPERATOR(row_wise_sparse_adam,
+LZ_ARRAY_OP(row_wise_sparse_adam,
             "RowWiseSparseAdam(param, moment_1, moment_2, indices, grad, lr, iter; " ADAM NEW_STATE
             "step?",
             "SparseAdam with one second moment for each row.", OPTIM_METHOD(Adam, row_wise));
-LZ_OPERATOR(smart_decay_sparse_adam,
+LZ_ARRAY_OP(smart_decay_sparse_adam,
             "SmartDecaySparseAdam(param, moment_1, moment_2, last_seen, indices, grad, lr, "
             "iter; " ADAM NEW_STATE "new_last_seen",
             "SparseAdam that makes up for the iterations in which a row was not listed.",

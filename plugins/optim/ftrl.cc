@@ -88,12 +88,12 @@ struct Ftrl {
   "grad, rate?; float alpha=0.005, float beta=1.0, float lambda1=0.001, float lambda2=" \
   "0.001) -> new_param, new_nz"
 
-LZ_OPERATOR(ftrl, "Ftrl(param, nz, " FTRL,
+LZ_ARRAY_OP(ftrl, "Ftrl(param, nz, " FTRL,
             "FTRL-Proximal, whose L1 term sets weights to zero. `rate` replaces alpha.",
             OPTIM_METHOD(Ftrl, dense));
-LZ_OPERATOR(sparse_ftrl, "SparseFtrl(param, nz, indices, " FTRL, "Ftrl on the listed rows.",
+LZ_ARRAY_OP(sparse_ftrl, "SparseFtrl(param, nz, indices, " FTRL, "Ftrl on the listed rows.",
             OPTIM_METHOD(Ftrl, sparse));
-LZ_OPERATOR(gftrl, "GFtrl(param, nz, " FTRL,
+LZ_ARRAY_OP(gftrl, "GFtrl(param, nz, " FTRL,
             "Ftrl with a group lasso, which sets whole columns to zero.",
             OPTIM_METHOD(Ftrl, grouped));
 

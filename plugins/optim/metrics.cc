@@ -12,7 +12,6 @@ template <class Body>
 void for_each_rank(lz::Call call, Body body) {
   const lz::Tensor scores = call.input(0), labels = call.input(1);
   const int64_t examples = scores.dim(0), classes = scores.dim(1);
-  LZ_REQUIRE(labels.size() == examples, "scores has ", examples, " rows but labels is ", labels);
   const float* row = scores.data<float>("scores");
   lz::dispatch<int32_t, int64_t>(labels.dtype(), "labels", [&]<class Label>() {
     const Label* label_of = labels.data<Label>("labels");
@@ -32,15 +31,18 @@ void for_each_rank(lz::Call call, Body body) {
 lz::Tensor checked_scores(lz::Call call) {
   const lz::Tensor scores = call.input(0);
   LZ_REQUIRE(scores.ndim() == 2, "scores must have a row for each example, got ", scores);
+  LZ_REQUIRE(call.input(1).size() == scores.dim(0), "scores has ", scores.dim(0),
+             " rows but labels is ", call.input(1));
   return scores;
 }
 
 void accuracy(lz::Call call) {
   const int64_t examples = checked_scores(call).dim(0), top_k = call.integer("top_k");
   LZ_REQUIRE(top_k > 0, "top_k must be positive, got ", top_k);
+  float* share = call.output<float>(0, {});
   int64_t correct = 0;
   for_each_rank(call, [&](int64_t, int64_t rank) { correct += rank < top_k; });
-  *call.output<float>(0, {}) = static_cast<double>(correct) / examples;
+  *share = static_cast<double>(correct) / examples;
 }
 
 void multi_class_accuracy(lz::Call call) {
@@ -61,10 +63,10 @@ void multi_class_accuracy(lz::Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(accuracy, "Accuracy(scores, labels; int top_k=1) -> accuracy",
+LZ_ARRAY_OP(accuracy, "Accuracy(scores, labels; int top_k=1) -> accuracy",
             "The share of examples whose label has one of the top_k scores.", LZ_FUNCTION(accuracy),
             .gradient = "none");
-LZ_OPERATOR(multi_class_accuracy, "MultiClassAccuracy(scores, labels) -> accuracies, amounts",
+LZ_ARRAY_OP(multi_class_accuracy, "MultiClassAccuracy(scores, labels) -> accuracies, amounts",
             "The accuracy on each class, and the number of its examples.",
             LZ_FUNCTION(multi_class_accuracy), .gradient = "none");
 

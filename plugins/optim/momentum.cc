@@ -59,19 +59,19 @@ struct RmsProp {
 
 #define MOMENTUM "float momentum=0.0, bool nesterov=false"
 
-LZ_OPERATOR(momentum_sgd, "MomentumSGD(grad, moment, lr; " MOMENTUM ") -> step, new_moment",
+LZ_ARRAY_OP(momentum_sgd, "MomentumSGD(grad, moment, lr; " MOMENTUM ") -> step, new_moment",
             "The step of SGD with momentum, which is to be subtracted from the parameter.",
             OPTIM_METHOD(Momentum, step_only));
-LZ_OPERATOR(momentum_sgd_update,
+LZ_ARRAY_OP(momentum_sgd_update,
             "MomentumSGDUpdate(grad, moment, lr, param; " MOMENTUM
             ") -> step, new_moment, new_param",
             "SGD with momentum: moment = momentum * moment + lr * grad, and param -= step.",
             OPTIM_METHOD(Momentum, apply));
-LZ_OPERATOR(sparse_momentum_sgd_update,
+LZ_ARRAY_OP(sparse_momentum_sgd_update,
             "SparseMomentumSGDUpdate(grad, moment, lr, param, indices; " MOMENTUM
             ") -> step, new_moment, new_param",
             "MomentumSGDUpdate on the listed rows.", OPTIM_METHOD(Momentum, apply));
-LZ_OPERATOR(rms_prop,
+LZ_ARRAY_OP(rms_prop,
             "RmsProp(grad, mean_squares, moment, lr; float decay=0.9, float momentum=0.0, "
             "float epsilon=1e-5) -> step, new_mean_squares, new_moment",
             "The step of RMSProp, which is to be subtracted from the parameter.",

@@ -140,22 +140,22 @@ void sparse_lp_regularizer(lz::Call call) {
 
 #define NORMALIZE "(param, indices, grad?; bool use_max_norm=true, float norm=1.0) -> new_param"
 
-LZ_OPERATOR(scatter_weighted_sum,
+LZ_ARRAY_OP(scatter_weighted_sum,
             "ScatterWeightedSum(x, weight, indices, slices, slices_weight, more...) -> y",
             "Scales the listed rows of x by weight, then adds weighted slices to them.",
             LZ_FUNCTION(scatter_weighted_sum));
-LZ_OPERATOR(scatter_assign, "ScatterAssign(x, indices, slices) -> y",
+LZ_ARRAY_OP(scatter_assign, "ScatterAssign(x, indices, slices) -> y",
             "Replaces the listed rows of x.", LZ_FUNCTION(scatter_assign));
 LZ_OPERATOR(merge_slices,
             "MergeSlices(indices, slices; string aggregator=\"sum\") -> distinct, merged",
             "Sums or averages the rows of a sparse gradient that have the same index.",
             LZ_CLASS(MergeSlices));
-LZ_OPERATOR(sparse_normalize, "SparseNormalize" NORMALIZE,
+LZ_ARRAY_OP(sparse_normalize, "SparseNormalize" NORMALIZE,
             "Scales the listed rows to a norm or, with use_max_norm, to at most that norm.",
             LZ_FUNCTION(sparse_normalize<float>));
-LZ_OPERATOR(float16_sparse_normalize, "Float16SparseNormalize" NORMALIZE,
+LZ_ARRAY_OP(float16_sparse_normalize, "Float16SparseNormalize" NORMALIZE,
             "SparseNormalize for a float16 table.", LZ_FUNCTION(sparse_normalize<lz::Half>));
-LZ_OPERATOR(sparse_lp_regularizer,
+LZ_ARRAY_OP(sparse_lp_regularizer,
             "SparseLpRegularizer(param, indices, grad?; float p=2.0, float reg_lambda=1e-5) "
             "-> new_param",
             "Shrinks the listed rows by an L1 or L2 penalty.", LZ_FUNCTION(sparse_lp_regularizer));

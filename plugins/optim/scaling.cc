@@ -7,7 +7,7 @@ namespace {
 double squared_norm_of(lz::Tensor tensor, const char* name) {
   double total = 0;
   lz::dispatch<float, lz::Half>(tensor.dtype(), name, [&]<class T>() {
-    total = squared_norm(tensor.data<T>(name), tensor.size());
+    if (tensor.has_data()) total = squared_norm(tensor.data<T>(name), tensor.size());
   });
   return total;
 }
@@ -51,8 +51,9 @@ struct GlobalNormRatio {
       total += squared_norm_of(call.input(index), "grad");
     }
     const double norm = std::sqrt(total);
-    *call.output<float>(0, {}) = norm <= limit ? 1 : limit / norm;
+    float* ratio = call.output<float>(0, {});
     if (call.num_outputs() > 1) *call.output<float>(1, {}) = norm;
+    *ratio = norm <= limit ? 1 : limit / norm;
   }
 
   double limit;
@@ -78,6 +79,7 @@ void learning_rate_adaption(lz::Call call) {
   require_same_size(call.input(1), call.input(2));
   const double rate = call.input(0).scalar<float>("lr");
   const float *grad = call.input(1).data<float>("grad"), *step = call.input(2).data<float>("step");
+  float* new_rate = call.output<float>(0, call.input(0).shape());
   const int64_t size = call.input(1).size();
   double agreement = sum_of(size, [=](int64_t i) { return double{grad[i]} * step[i]; });
   if (call.flag("normalized_lr_adaption")) {
@@ -86,28 +88,28 @@ void learning_rate_adaption(lz::Call call) {
     };
     agreement *= rate / (norm(grad) * norm(step));
   }
-  *call.output<float>(0, call.input(0).shape()) = rate - call.real("lr_alpha") * agreement;
+  *new_rate = rate - call.real("lr_alpha") * agreement;
 }
 
 }  // namespace
 
-LZ_OPERATOR(lars,
+LZ_ARRAY_OP(lars,
             "Lars(param, grad, weight_decay, trust, lr_max; float offset=0.5, float lr_min=0.02) "
             "-> factor",
             "A layer's rate factor: trust / (|grad| / |param| + weight_decay + offset).",
             LZ_CLASS(Lars));
-LZ_OPERATOR(global_norm_ratio, "GlobalNormRatio(grads...; float max_norm) -> ratio, norm?",
+LZ_ARRAY_OP(global_norm_ratio, "GlobalNormRatio(grads...; float max_norm) -> ratio, norm?",
             "The factor, at most 1, that brings the norm of all gradients within max_norm.",
             LZ_CLASS(GlobalNormRatio));
-LZ_OPERATOR(clip_tensor_by_scaling,
+LZ_ARRAY_OP(clip_tensor_by_scaling,
             "ClipTensorByScaling(x, norm, threshold_factor?; float threshold) -> y",
             "Scales x by threshold / norm where that is less than 1.",
             LZ_FUNCTION(clip_tensor_by_scaling));
-LZ_OPERATOR(weight_scale,
+LZ_ARRAY_OP(weight_scale,
             "WeightScale(x, iter; int stepsize?, int upper_bound_iter?, float scale=1.0) -> y",
             "Scales x in every stepsize-th iteration before upper_bound_iter.",
             LZ_FUNCTION(weight_scale));
-LZ_OPERATOR(learning_rate_adaption,
+LZ_ARRAY_OP(learning_rate_adaption,
             "LearningRateAdaption(lr, grad, step; float lr_alpha=0.01, "
             "bool normalized_lr_adaption=true) -> new_lr",
             "One step of gradient descent on the rate itself.",

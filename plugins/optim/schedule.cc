@@ -192,7 +192,9 @@ struct LearningRate {
   explicit LearningRate(lz::Call call) : base(call.real("base_lr")), policy(read_policy(call)) {}
 
   void run(lz::Call call) const {
-    *call.output<float>(0, {}) = base * policy(read_iteration(call.input(0)));
+    const int64_t iteration = read_iteration(call.input(0));
+    float* rate = call.output<float>(0, {});
+    *rate = base * policy(iteration);
   }
 
   double base;
@@ -213,7 +215,7 @@ struct LearningRate {
   SIMPLE("sub_policy_" #n "_")                                                             \
   "string sub_policy_" #n "_policy?, float sub_policy_" #n "_lr_scale?, "
 
-LZ_OPERATOR(learning_rate,
+LZ_ARRAY_OP(learning_rate,
             "LearningRate(iter; float base_lr, string policy, " SIMPLE("") COSINE("")
             "float decay?, float multiplier_1?, float multiplier_2?, int num_iter_1?, "
             "int num_iter_2?, float m1?, int n1?, float m2?, int n2?, float m3?, "
@@ -227,9 +229,9 @@ LZ_OPERATOR(learning_rate,
             LZ_CLASS(LearningRate), .gradient = "none");
 // clang-format on
 
-LZ_OPERATOR(iter, "Iter(iter) -> next", "Adds 1 to an int64 count.", LZ_FUNCTION(count_iteration),
+LZ_ARRAY_OP(iter, "Iter(iter) -> next", "Adds 1 to an int64 count.", LZ_FUNCTION(count_iteration),
             .gradient = "none");
-LZ_OPERATOR(atomic_iter, "AtomicIter(mutex, iter) -> next",
+LZ_ARRAY_OP(atomic_iter, "AtomicIter(mutex, iter) -> next",
             "Iter for a count that nets on several threads share.", LZ_FUNCTION(count_iteration),
             .gradient = "none");
 

@@ -12,12 +12,13 @@ struct Wngrad {
     const float rate = update.rate();
     float* w = update.state(0, "param");
     float* b = update.sized_state(1, "seq_b", 1);
+    float* effective_lr =
+        call.num_outputs() > 2 ? call.output<float>(2, call.input(1).shape()) : nullptr;
+    float* step = update.report(3);
     const float scale = rate / (*b + epsilon);
-    if (call.num_outputs() > 2) *call.output<float>(2, call.input(1).shape()) = scale;
+    if (effective_lr) *effective_lr = scale;
     const float* g = update.grad;
-    if (float* step = update.report(3)) {
-      update.for_elements([=](int64_t, int64_t j) { step[j] = scale * g[j]; });
-    }
+    if (step) update.for_elements([=](int64_t, int64_t j) { step[j] = scale * g[j]; });
     if (update.size == 0) return;
     *b += squared_norm(g, update.size) / (update.is_sparse() ? *b : *b + epsilon);
     update.for_elements([=](int64_t i, int64_t j) { w[i] += scale * g[j]; });
@@ -123,20 +124,20 @@ class YellowFin {
 
 #define STORM "lr; float momentum=10.0, float beta=0.1) -> new_param, new_moment, new_grad_sq_sum"
 
-LZ_OPERATOR(wngrad,
+LZ_ARRAY_OP(wngrad,
             "Wngrad(param, seq_b, grad, lr; float epsilon=1e-5) "
             "-> new_param, new_seq_b, effective_lr?, step?",
             "param += lr * grad / seq_b, then seq_b += |grad|^2 / seq_b.", LZ_CLASS(Wngrad));
-LZ_OPERATOR(sparse_wngrad,
+LZ_ARRAY_OP(sparse_wngrad,
             "SparseWngrad(param, seq_b, indices, grad, lr; float epsilon=1e-5) "
             "-> new_param, new_seq_b",
             "Wngrad on the listed rows.", LZ_CLASS(Wngrad));
-LZ_OPERATOR(storm, "Storm(param, moment, grad_sq_sum, grad, " STORM,
+LZ_ARRAY_OP(storm, "Storm(param, moment, grad_sq_sum, grad, " STORM,
             "Adds a recursive momentum, times lr / cbrt(beta + the sum of squared gradients).",
             LZ_CLASS(Storm));
-LZ_OPERATOR(sparse_storm, "SparseStorm(param, moment, grad_sq_sum, grad, indices, " STORM,
+LZ_ARRAY_OP(sparse_storm, "SparseStorm(param, moment, grad_sq_sum, grad, indices, " STORM,
             "Storm on the listed rows.", LZ_CLASS(Storm));
-LZ_OPERATOR(yellow_fin,
+LZ_ARRAY_OP(yellow_fin,
             "YellowFin(param, moment, lr, mu, curv_win, g_avg, g2_avg, scalars_memory, grad, iter; "
             "float beta=0.999, int curv_win_width=20, float epsilon=1e-6, bool nesterov=false, "
             "bool zero_debias=true) -> new_param, new_moment, new_lr, new_mu, new_curv_win, "

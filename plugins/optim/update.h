@@ -22,12 +22,13 @@ class Rows {
     LZ_REQUIRE(table.ndim() >= 1, "a sparse update needs a tensor with rows, got ", table);
     width_ = table.size_from(1);
     const int64_t limit = table.dim(0);
-    // A copy stays valid even where a net names the indices as an output too.
-    rows_ = call.scratch<int64_t>(count_);
     lz::dispatch<int32_t, int64_t>(indices.dtype(), "indices", [&]<class Index>() {
+      if (!indices.has_data()) return;
+      // A copy stays valid even where a net names the indices as an output too.
+      rows_ = call.scratch<int64_t>(count_);
       std::copy_n(indices.data<Index>("indices"), count_, rows_);
     });
-    for (int64_t entry = 0; entry < count_; entry++) {
+    for (int64_t entry = 0; rows_ && entry < count_; entry++) {
       LZ_REQUIRE(rows_[entry] >= 0 && rows_[entry] < limit, "index ", rows_[entry],
                  " (at position ", entry, ") is out of range for ", limit, " rows");
     }
@@ -93,7 +94,8 @@ class Update {
     LZ_REQUIRE(given.size() == param_size_ * per_element, name, " must have ",
                param_size_ * per_element, " elements for the parameter (", param_, "), got ",
                given);
-    float* values = call_.update(output, input).data<float>(name);
+    given.data<float>(name);
+    float* values = call_.update(output, input).data<float>();
     if (per_element == 1 && num_tables_ < kMostTables) tables_[num_tables_++] = values;
     return values;
   }
@@ -115,7 +117,8 @@ class Update {
   float* sized_state(int index, const char* name, int64_t count) const {
     const lz::Tensor given = call_.input(index);
     LZ_REQUIRE(given.size() == count, name, " must have size ", count, ", got ", given);
-    return call_.update(index, index).data<float>(name);
+    given.data<float>(name);
+    return call_.update(index, index).data<float>();
   }
 
   // An optional output of the gradient's shape, or null.

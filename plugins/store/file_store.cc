@@ -7,6 +7,7 @@
 
 #include <climits>
 
+#include "common/shape_rules.h"
 #include "store/backend.h"
 
 namespace {
@@ -165,4 +166,5 @@ LZ_OPERATOR(
     file_store,
     "FileStoreHandlerCreate(; string path, string prefix=\"\", int timeout_ms=30000) -> store",
     "Opens a key-value store in a folder that processes share, and creates the folder.",
-    LZ_FUNCTION(lz::StoreOf<FileStore>::create), .flags = LZ_MAY_BLOCK);
+    LZ_FUNCTION(lz::StoreOf<FileStore>::create), .flags = LZ_MAY_BLOCK,
+    .infer = lz::makes_resource);

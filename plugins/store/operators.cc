@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "common/blob_proto.h"
+#include "common/shape_rules.h"
 #include "store/store.h"
 
 namespace {
@@ -67,7 +68,7 @@ LZ_OPERATOR(store_get, "StoreGet(store; string blob_name?, int timeout_ms?) -> v
             LZ_FUNCTION(get), .flags = LZ_MAY_BLOCK);
 LZ_OPERATOR(store_add, "StoreAdd(store; string blob_name, int add_value=1) -> total",
             "Atomically adds to a counter that starts at 0, and returns the total.",
-            LZ_FUNCTION(add), .flags = LZ_MAY_BLOCK);
+            LZ_FUNCTION(add), .flags = LZ_MAY_BLOCK, .infer = lz::always<int64_t, 1>);
 LZ_OPERATOR(store_wait, "StoreWait(store, names?; strings blob_names?, int timeout_ms?)",
             "Waits until every key in names and blob_names has a value.",
             LZ_FUNCTION(wait_for_keys), .flags = LZ_MAY_BLOCK);

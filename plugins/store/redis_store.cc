@@ -7,6 +7,7 @@
 #include <atomic>
 #include <vector>
 
+#include "common/shape_rules.h"
 #include "store/backend.h"
 
 namespace {
@@ -163,4 +164,5 @@ LZ_OPERATOR(redis_store,
             "RedisStoreHandlerCreate(; string host=\"127.0.0.1\", int port=6379, "
             "string prefix=\"\", string password=\"\", int timeout_ms=30000) -> store",
             "Opens a key-value store on a Redis server.",
-            LZ_FUNCTION(lz::StoreOf<RedisStore>::create), .flags = LZ_MAY_BLOCK);
+            LZ_FUNCTION(lz::StoreOf<RedisStore>::create), .flags = LZ_MAY_BLOCK,
+            .infer = lz::makes_resource);

@@ -38,7 +38,7 @@ void concat(Call call) {
   for (int64_t dim : first.shape().subspan(axis + !stacks)) shape.push_back(dim);
 
   const Destination y(call, 0, first, shape);
-  if (y.size()) {
+  if (y.has_elements()) {
     const int64_t rows = first.size_before(axis);
     const int64_t slab = first.size_from(axis + !stacks) * first.item_bytes();
     char* to = y.data();
@@ -96,7 +96,7 @@ void split(Call call) {
     if (!unstacks) shape.push_back(share);
     for (int64_t dim : x.shape().subspan(axis + 1)) shape.push_back(dim);
     const Destination y(call, index, x, shape);
-    if (y.size() == 0) continue;
+    if (!y.has_elements()) continue;
     const int64_t slab = x.size_from(axis + 1) * x.item_bytes();
     copy_rows(call, y.data(), share * slab, x.raw() + start * slab, total * slab,
               x.size_before(axis), share * slab);
@@ -107,12 +107,12 @@ void split(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(concat,
+LZ_ARRAY_OP(concat,
             "Concat(x, more...; int axis?, string order?, bool add_axis=false) -> y, sizes?",
             "Joins tensors along axis, which is a new one with add_axis. Without it, along the "
             "channels of order: axis 1, or 3 for NHWC. sizes holds each input's share, as int32.",
             LZ_FUNCTION(concat), LZ_CHOOSE_GRADIENT(choose_concat_gradient));
-LZ_OPERATOR(split,
+LZ_ARRAY_OP(split,
             "Split(x, sizes?; int axis?, string order?, ints split?, bool add_axis=false) -> y, "
             "more...",
             "The inverse of Concat. The parts are equal, unless sizes or split says otherwise.",

@@ -136,21 +136,21 @@ void byte_string_fill(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(constant_fill,
+LZ_ARRAY_OP(constant_fill,
             "ConstantFill(like?, element?; any value?, any dtype?, " LZ_FILL_ATTRIBUTES ") -> y",
             "Fills with value, or element, or 0. dtype is the number or name of a data type; by "
             "default float32, or int64 for an integer value." LZ_FILL_DOC,
             LZ_CLASS(ConstantFill), .gradient = "none");
-LZ_OPERATOR(fill_like, "FillLike(x; float value=0) -> y",
+LZ_ARRAY_OP(fill_like, "FillLike(x; float value=0) -> y",
             "Fills the dtype and shape of x with value.", LZ_FUNCTION(fill_like),
             .gradient = "none");
-LZ_OPERATOR(given_tensor_fill,
+LZ_ARRAY_OP(given_tensor_fill,
             "GivenTensorFill(like?; any values, any dtype=1, " LZ_FILL_ATTRIBUTES ") -> y",
             "A tensor of these values: float32, or the data type that dtype names." LZ_FILL_DOC,
             LZ_FUNCTION(given_fill), .gradient = "none");
 
 #define LZ_GIVEN_FILL(name, list, doc, ...)                                         \
-  LZ_OPERATOR(name, #name "(like?; " #list " values, " LZ_FILL_ATTRIBUTES ") -> y", \
+  LZ_ARRAY_OP(name, #name "(like?; " #list " values, " LZ_FILL_ATTRIBUTES ") -> y", \
               doc LZ_FILL_DOC, LZ_FUNCTION(__VA_ARGS__), .gradient = "none")
 
 LZ_GIVEN_FILL(GivenTensorDoubleFill, floats, "These values, as float64.", typed_fill<double>);

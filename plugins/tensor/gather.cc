@@ -7,8 +7,9 @@ namespace {
 // Checked indices into an axis of `size` rows.
 class Indices {
  public:
-  Indices(Call call, Tensor tensor, int64_t size, bool wraps)
-      : values_(integers(call, tensor, "indices")), size_(size) {
+  Indices(Call call, Tensor tensor, int64_t size, bool wraps) : size_(size) {
+    require_integers(tensor, "indices");
+    if (tensor.has_data()) values_ = integers(call, tensor, "indices");
     const int64_t lowest = wraps ? -size : 0;
     for (const int64_t index : values_) {
       LZ_REQUIRE(index >= lowest && index < size, "index ", index,
@@ -65,8 +66,7 @@ bool wraps_indices(Call call) {
 void gather(Call call) {
   const Tensor data = call.input(0), given = call.input(1);
   const int axis = data.axis(call.integer("axis"));
-  LZ_REQUIRE(given.is<int32_t>() || given.is<int64_t>(), "indices must be int32 or int64, got ",
-             given);
+  require_integers(given, "indices");
   // Caffe2's nets rely on this to pass an empty batch through.
   if (data.dim(axis) == 0 && given.size() > 0) return copy_with_shape(call, data.shape());
   const Layout layout(data, given, axis, call.flag("match_outer"));
@@ -163,7 +163,7 @@ void sparse_to_dense(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(
+LZ_ARRAY_OP(
     gather,
     "Gather(data, indices; int axis=0, bool match_outer=false, bool wrap_indices?, "
     "bool dense_gradient?) -> y",
@@ -172,11 +172,11 @@ LZ_OPERATOR(
     "default on axis 0. Picking from an empty axis gives the empty data. The gradient is "
     "sparse on axis 0, unless dense_gradient.",
     LZ_FUNCTION(gather), LZ_CHOOSE_GRADIENT(choose_gather_gradient));
-LZ_OPERATOR(batch_gather_gradient,
+LZ_ARRAY_OP(batch_gather_gradient,
             "BatchGatherGradient(data, indices, dy; int axis=1, bool match_outer=false, "
             "bool wrap_indices?) -> ddata",
             "The gradient of Gather, as a dense tensor.", LZ_FUNCTION(gather_gradient));
-LZ_OPERATOR(sparse_to_dense,
+LZ_ARRAY_OP(sparse_to_dense,
             "SparseToDense(indices, values, like?; int output_first_dim=0) -> dense",
             "Adds each row of values to the row of zeros that its index names. The result has as "
             "many rows as like, or output_first_dim, or the largest index needs.",

@@ -39,10 +39,10 @@ void half_to_float(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(float_to_half, "FloatToHalf(x; bool clip=false) -> y",
+LZ_ARRAY_OP(float_to_half, "FloatToHalf(x; bool clip=false) -> y",
             "Rounds float32 to float16. With clip, large values stay finite.",
             LZ_FUNCTION(float_to_half), .gradient = "HalfToFloat(y.grad) -> x.grad");
-LZ_OPERATOR(half_to_float, "HalfToFloat(x) -> y", "Converts float16 to float32.",
+LZ_ARRAY_OP(half_to_float, "HalfToFloat(x) -> y", "Converts float16 to float32.",
             LZ_FUNCTION(half_to_float), .gradient = "FloatToHalf(y.grad) -> x.grad");
 
 }  // namespace lz

@@ -16,10 +16,11 @@ LzDType movable_dtype(Tensor source) {
 Destination::Destination(Call call, int index, Tensor source, Dims shape)
     : call_(call),
       output_(call.output(index, movable_dtype(source), shape)),
-      data_(source.holds_strings() ? call.scratch<char>(output_.bytes()) : output_.raw()) {}
+      data_(source.holds_strings() && source.has_data() ? call.scratch<char>(output_.bytes())
+                                                        : output_.raw()) {}
 
 void Destination::finish() const {
-  if (!output_.holds_strings()) return;
+  if (!output_.holds_strings() || !data_) return;
   const auto* views = reinterpret_cast<const LzString*>(data_);
   for (int64_t i = 0, count = size(); i < count; i++) {
     call_.set_string(output_, i, {views[i].data, views[i].size});
@@ -29,7 +30,7 @@ void Destination::finish() const {
 void copy_with_shape(Call call, Dims shape) {
   const Tensor x = call.input(0);
   const Destination y(call, 0, x, shape);
-  copy_rows(call, y.data(), 0, x.raw(), 0, 1, x.bytes());
+  if (y.has_elements()) copy_rows(call, y.data(), 0, x.raw(), 0, 1, x.bytes());
   y.finish();
 }
 
@@ -51,9 +52,9 @@ void copy_rows(Call call, char* to, int64_t to_pitch, const char* from, int64_t 
 }
 
 Dims integers(Call call, Tensor tensor, const char* name) {
-  const auto size = static_cast<size_t>(tensor.size());
+  require_integers(tensor, name);
+  const auto size = static_cast<size_t>(tensor.with_values().size());
   if (tensor.is<int64_t>()) return {tensor.data<int64_t>(name), size};
-  LZ_REQUIRE(tensor.is<int32_t>(), name, " must be int32 or int64, got ", tensor);
   const int32_t* narrow = tensor.data<int32_t>(name);
   int64_t* wide = call.scratch<int64_t>(size);
   for (size_t i = 0; i < size; i++) wide[i] = narrow[i];

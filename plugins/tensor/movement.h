@@ -14,6 +14,8 @@ class Destination {
 
   char* data() const { return data_; }
   int64_t size() const { return output_.size(); }
+  // Whether there is anything to write: it is neither empty nor only a shape.
+  bool has_elements() const { return data_ && size(); }
   void finish() const;
 
  private:
@@ -36,6 +38,11 @@ inline void copy_bytes(char* to, const char* from, size_t bytes) {
     case 8: std::memcpy(to, from, 8); break;
     default: std::memcpy(to, from, bytes);
   }
+}
+
+inline void require_integers(Tensor tensor, const char* name) {
+  LZ_REQUIRE(tensor.is<int32_t>() || tensor.is<int64_t>(), name, " must be int32 or int64, got ",
+             tensor);
 }
 
 // The elements of an int32 or int64 input, valid until the call returns.

@@ -68,7 +68,8 @@ struct UniformFill : RandomFill {
   void run(Call call) {
     LZ_REQUIRE(call.num_inputs() != 2, "give both low and high as inputs, or neither");
     const bool from_inputs = call.num_inputs() == 3;
-    const double low = from_inputs ? call.input(1).scalar<T>("low") : call.real("min");
+    const double low =
+        from_inputs ? call.input(1).with_values().scalar<T>("low") : call.real("min");
     const double high = from_inputs ? call.input(2).scalar<T>("high") : call.real("max");
     for (const double bound : {low, high}) {
       LZ_REQUIRE(
@@ -134,23 +135,23 @@ struct MsraFill : RandomFill {
 
 #define LZ_BOUNDS_DOC " The inputs low and high replace them; if low is above high, y has no rows."
 
-LZ_OPERATOR(uniform_fill,
+LZ_ARRAY_OP(uniform_fill,
             "UniformFill(like?, low?, high?; float min=0, float max=1, " LZ_FILL_ATTRIBUTES
             ") -> y",
             "Uniform float32 between min and max." LZ_BOUNDS_DOC LZ_FILL_DOC,
             LZ_CLASS(UniformFill<float>), .gradient = "none");
-LZ_OPERATOR(uniform_int_fill,
+LZ_ARRAY_OP(uniform_int_fill,
             "UniformIntFill(like?, low?, high?; int min=0, int max=1, " LZ_FILL_ATTRIBUTES ") -> y",
             "Uniform int32 from min to max, both included." LZ_BOUNDS_DOC LZ_FILL_DOC,
             LZ_CLASS(UniformFill<int32_t>), .gradient = "none");
-LZ_OPERATOR(gaussian_fill,
+LZ_ARRAY_OP(gaussian_fill,
             "GaussianFill(like?; float mean=0, float std=1, " LZ_FILL_ATTRIBUTES ") -> y",
             "Normally distributed float32." LZ_FILL_DOC, LZ_CLASS(GaussianFill),
             .gradient = "none");
-LZ_OPERATOR(xavier_fill, "XavierFill(like?; " LZ_FILL_ATTRIBUTES ") -> y",
+LZ_ARRAY_OP(xavier_fill, "XavierFill(like?; " LZ_FILL_ATTRIBUTES ") -> y",
             "Uniform float32 within sqrt(3 / n) of 0, where n is size / shape[0]." LZ_FILL_DOC,
             LZ_CLASS(XavierFill), .gradient = "none");
-LZ_OPERATOR(msra_fill, "MSRAFill(like?; " LZ_FILL_ATTRIBUTES ") -> y",
+LZ_ARRAY_OP(msra_fill, "MSRAFill(like?; " LZ_FILL_ATTRIBUTES ") -> y",
             "Normal float32 of variance 2 / n, where n is size / shape[1]." LZ_FILL_DOC,
             LZ_CLASS(MsraFill), .gradient = "none");
 

@@ -118,6 +118,7 @@ void shape(Call call) {
   const Tensor x = shaped_input(call, 0);
   const Dims axes = call.integers("axes");
   if (axes.empty()) return output_list<int64_t>(call, 0, x.shape());
+  for (const int64_t axis : axes) x.axis(axis);
   int64_t* sizes = call.output<int64_t>(0, Shape{static_cast<int64_t>(axes.size())});
   for (const int64_t axis : axes) *sizes++ = x.dim(x.axis(axis));
 }
@@ -128,34 +129,34 @@ void is_empty(Call call) { *call.output<bool>(0, {}) = shaped_input(call, 0).siz
 
 }  // namespace
 
-LZ_OPERATOR(copy, "Copy(x) -> y", "A copy of x.", LZ_FUNCTION(copy),
+LZ_ARRAY_OP(copy, "Copy(x) -> y", "A copy of x.", LZ_FUNCTION(copy),
             .gradient = "CopyOnDeviceLike(y.grad, x) -> x.grad");
-LZ_OPERATOR(copy_on_device_like, "CopyOnDeviceLike(x, like) -> y",
+LZ_ARRAY_OP(copy_on_device_like, "CopyOnDeviceLike(x, like) -> y",
             "A copy of x, on the device of like.", LZ_FUNCTION(copy),
             .gradient = "CopyOnDeviceLike(y.grad, x) -> x.grad");
-LZ_OPERATOR(stop_gradient, "StopGradient(x) -> y", "A copy of x that no gradient flows through.",
+LZ_ARRAY_OP(stop_gradient, "StopGradient(x) -> y", "A copy of x that no gradient flows through.",
             LZ_FUNCTION(copy), .gradient = "none");
-LZ_OPERATOR(reshape, "Reshape(x, new_shape?; ints shape?) -> y, old_shape?",
+LZ_ARRAY_OP(reshape, "Reshape(x, new_shape?; ints shape?) -> y, old_shape?",
             "Gives x another shape, in which 0 keeps the size of an axis, unless x is empty, and "
             "one -1 takes what is left.",
             LZ_FUNCTION(reshape), LZ_CHOOSE_GRADIENT(choose_reshape_gradient));
-LZ_OPERATOR(resize_like, "ResizeLike(x, like) -> y", "Gives x the shape of like.",
+LZ_ARRAY_OP(resize_like, "ResizeLike(x, like) -> y", "Gives x the shape of like.",
             LZ_FUNCTION(resize_like), .gradient = "ResizeLike(y.grad, x) -> x.grad");
-LZ_OPERATOR(flatten, "Flatten(x; int axis=1) -> y",
+LZ_ARRAY_OP(flatten, "Flatten(x; int axis=1) -> y",
             "Makes a matrix: the axes before axis are its rows, and the rest its columns.",
             LZ_FUNCTION(flatten), .gradient = "ResizeLike(y.grad, x) -> x.grad");
-LZ_OPERATOR(flatten_to_vec, "FlattenToVec(x) -> y", "Puts all elements on one axis.",
+LZ_ARRAY_OP(flatten_to_vec, "FlattenToVec(x) -> y", "Puts all elements on one axis.",
             LZ_FUNCTION(flatten_to_vector), .gradient = "ResizeLike(y.grad, x) -> x.grad");
-LZ_OPERATOR(squeeze, "Squeeze(x; ints dims) -> y", "Removes these axes, each of size 1.",
+LZ_ARRAY_OP(squeeze, "Squeeze(x; ints dims) -> y", "Removes these axes, each of size 1.",
             LZ_FUNCTION(squeeze), .gradient = "ExpandDims(y.grad) -> x.grad");
-LZ_OPERATOR(expand_dims, "ExpandDims(x; ints dims) -> y",
+LZ_ARRAY_OP(expand_dims, "ExpandDims(x; ints dims) -> y",
             "Adds axes of size 1, at these positions of the result.", LZ_FUNCTION(expand_dims),
             .gradient = "Squeeze(y.grad) -> x.grad");
-LZ_OPERATOR(shape, "Shape(x; ints axes?) -> shape", "The sizes of axes, or of all axes, as int64.",
+LZ_ARRAY_OP(shape, "Shape(x; ints axes?) -> shape", "The sizes of axes, or of all axes, as int64.",
             LZ_FUNCTION(shape), .gradient = "none");
-LZ_OPERATOR(size, "Size(x) -> size", "The number of elements, as int64.", LZ_FUNCTION(size),
+LZ_ARRAY_OP(size, "Size(x) -> size", "The number of elements, as int64.", LZ_FUNCTION(size),
             .gradient = "none");
-LZ_OPERATOR(is_empty, "IsEmpty(x) -> empty", "Whether x has no elements.", LZ_FUNCTION(is_empty),
+LZ_ARRAY_OP(is_empty, "IsEmpty(x) -> empty", "Whether x has no elements.", LZ_FUNCTION(is_empty),
             .gradient = "none");
 
 }  // namespace lz

@@ -64,6 +64,8 @@ void slice(Call call) {
 
 void slice_gradient(Call call) {
   const Tensor x = call.input(0), dy = call.input(call.num_inputs() - 1);
+  // Bounds that are inputs do not change the result's shape, but only they can check dy's.
+  if (call.num_inputs() == 4 && !x.has_data()) call.output(0, x.dtype(), x.shape());
   const Window window(call, call.num_inputs() - 2);
   LZ_REQUIRE(dy.is_plain() && lz_same_dtype(dy.dtype(), x.dtype()) &&
                  same_dims(dy.shape(), window.shape()),
@@ -78,12 +80,12 @@ void slice_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(slice, "Slice(x, start_list?, end_list?; ints starts?, ints ends?) -> y",
+LZ_ARRAY_OP(slice, "Slice(x, start_list?, end_list?; ints starts?, ints ends?) -> y",
             "Keeps [starts[i], ends[i]) of each leading axis i. A negative bound counts from past "
             "the end, so that -1 is the size of the axis. The bounds may be inputs instead.",
             LZ_FUNCTION(slice),
             .gradient = "SliceGradient(x, start_list, end_list, y.grad) -> x.grad");
-LZ_OPERATOR(slice_gradient,
+LZ_ARRAY_OP(slice_gradient,
             "SliceGradient(x, start_list?, end_list?, dy; ints starts?, ints ends?) -> dx",
             "The gradient of Slice.", LZ_FUNCTION(slice_gradient));
 

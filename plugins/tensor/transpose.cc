@@ -107,7 +107,7 @@ void choose_gradient(Call call) {
 
 }  // namespace
 
-LZ_OPERATOR(transpose, "Transpose(x; ints axes?) -> y",
+LZ_ARRAY_OP(transpose, "Transpose(x; ints axes?) -> y",
             "Axis i of y is axis axes[i] of x. Without axes, their order is reversed.",
             LZ_FUNCTION(transpose), LZ_CHOOSE_GRADIENT(choose_gradient));
 

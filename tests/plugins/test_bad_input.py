@@ -146,7 +146,27 @@ CHANGES = [*[change_inputs] * 5, *[change_attribute] * 4, change_input_list, cha
 
 
 def run_eagerly(name, call):
-    lazyops.lookup(name)(*call.inputs, **call.attributes, num_outputs=call.num_outputs)
+    """The shape rule sees every call first, and must foresee the outputs of those that work."""
+    operator, foreseen = lazyops.lookup(name), "a refusal"
+    with contextlib.suppress(lazyops.OpError):
+        foreseen = foresee(name, call)
+    made = operator(*call.inputs, **call.attributes, num_outputs=call.num_outputs)
+    if foreseen is not None and call.num_outputs:
+        assert foreseen == types_of(made if call.num_outputs > 1 else [made]), call
+
+
+def types_of(values):
+    workspace = lazyops.Workspace()
+    workspace.update((str(index), value) for index, value in enumerate(values))
+    return [workspace.blobs.type_of(str(index)) for index in range(len(values))]
+
+
+def foresee(name, call):
+    try:
+        inputs = types_of(call.inputs)
+    except ValueError as error:
+        raise lazyops.OpError(error) from None
+    return lazyops.lookup(name).infer(inputs, call.num_outputs, call.attributes)
 
 
 def run_in_place(rng, name, call):
@@ -158,6 +178,16 @@ def run_in_place(rng, name, call):
     workspace = lazyops.Workspace()
     workspace.update(zip(inputs, call.inputs, strict=True))
     workspace.create_net(net).run(2)
+
+
+def test_only_shapes_that_depend_on_values_have_no_rule():
+    unknown = {
+        name
+        for name in signatures()
+        if signatures()[name].outputs and foresee(name, example_call(name)) is None
+    }
+    # Here Slice has its bounds as inputs, and SparseToDense finds its length in the indices.
+    assert unknown == {"MergeSlices", "Slice", "SparseToDense"}
 
 
 @pytest.mark.parametrize("name", signatures())

@@ -17,7 +17,7 @@ from lazyops.binary.signature import Signature, parameter_name
 from lazyops.formats.arguments import attributes_of
 from lazyops.graph import make_operator
 
-FAMILIES = ("math", "tensor", "nn", "optim")
+FAMILIES = ("math", "tensor", "nn", "conv", "optim")
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from lazyops.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from lazyops.caffe2.python import core, workspace
-from lazyops.caffe2.python._shapes import infer_shapes
 from lazyops.caffe2.python.device_checker import call_on
+from lazyops.runtime.shapes import infer_shapes
 from lazyops.testing.call import Backward, OpCall, fetch_gradient
 from lazyops.testing.gradients import Array, dense_gradient, nudged
 from lazyops.testing.reference import as_array
@@ -111,10 +111,9 @@ def assert_shapes_are_inferred(
 ) -> None:
     """Shape inference, which does not see the values of floats, must foresee these outputs."""
     __tracebackhide__ = True
-    inputs = {
-        name: np.ones_like(value) if as_array(value).dtype.kind == "f" else value
-        for name, value in zip(call.op_def.input, call._fed_inputs(), strict=True)
-    }
+    inputs = call._new_workspace()
+    for name, value in zip(call.op_def.input, call._fed_inputs(), strict=True):
+        inputs[name] = np.ones_like(value) if as_array(value).dtype.kind == "f" else value
     inferred = infer_shapes([call.op_def], inputs, call._registry)
     for name, output in zip(call.op_def.output, outputs, strict=True):
         if may_give_up and name not in inferred:

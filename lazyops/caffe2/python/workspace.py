@@ -231,20 +231,17 @@ def InferShapesAndTypes(
     blob_types: Mapping[str, int] | None = None,
 ) -> tuple[dict[str, list[int]], dict[str, int]]:
     """Each blob's dimensions and data type, from those given or else from the current blobs."""
-    import numpy as np
-
-    from lazyops.caffe2.python._shapes import infer_shapes
     from lazyops.formats.dtypes import to_data_type, to_dtype
+    from lazyops.runtime.shapes import TensorType, infer_shapes
 
-    values: Mapping[str, Any] = current()
-    if blob_dimensions is not None:
-        types = blob_types or {}
-        values = {
-            name: np.zeros(dims, to_dtype(types.get(name, caffe2_pb2.TensorProto.FLOAT)))
-            for name, dims in blob_dimensions.items()
-        }
+    types = blob_types or {}
+    given = {
+        name: TensorType(tuple(dims), to_dtype(types.get(name, caffe2_pb2.TensorProto.FLOAT)))
+        for name, dims in (blob_dimensions or {}).items()
+    }
     op_defs = [op_def for net in nets for op_def in C.as_net_def(net).op]
-    inferred = infer_shapes(op_defs, values, default_registry).items()
+    inputs = current() if blob_dimensions is None else given
+    inferred = infer_shapes(op_defs, inputs, default_registry).items()
     return (
         {name: list(found.shape) for name, found in inferred},
         {name: to_data_type(found.dtype) for name, found in inferred},
