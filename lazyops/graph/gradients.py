@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lazyops.errors import OpError
+from lazyops.formats.arguments import fill_argument
+from lazyops.formats.gradient_rules import Expansion, Step, may_drop_last_output, statements_of
 from lazyops.formats.messages import OperatorDef
-from lazyops.graph.gradient_rules import Expansion, Gradient, gradient_operator, statements_of
-from lazyops.graph.operators import attributes_for
+from lazyops.graph.operators import attributes_for, gradient_operator
 from lazyops.graph.references import GradientSlice
 from lazyops.graph.versions import Versions
 from lazyops.registry import Registry
 
+Gradient = str | GradientSlice
 Rule = Callable[[Any, list[Gradient | None]], tuple[Sequence[Any], Sequence[Gradient | None]]]
 
 # Rules written as Python functions, by operator type. They come before a plugin's own.
@@ -69,6 +71,17 @@ def operator_gradient(
     """One operator's gradient operators, and the gradient of each of its inputs."""
     backward = _BackwardPass(Versions([op_def], may_keep=False), registry, None)
     return backward.op_defs, backward.differentiate(0, list(output_gradients))
+
+
+def _operator_for(step: Step, forward: Any) -> Any:
+    op_def = gradient_operator(forward, step.type, step.inputs, step.outputs)
+    if forward.HasField("engine"):
+        op_def.engine = forward.engine
+    for name, value in step.attributes.items():
+        fill_argument(op_def.arg.add(), name, value)
+    if step.inherits:
+        op_def.arg.extend(arg for arg in forward.arg if arg.name not in step.attributes)
+    return op_def
 
 
 class _BackwardPass:
@@ -131,12 +144,15 @@ class _BackwardPass:
             raise NoGradientError(f"{place} has no gradient: put a StopGradient after it")
         blobs = _RuleBlobs(self, position, outputs, len(statements_of(rule)) == 1)
         try:
-            expansion = Expansion(rule, operator.signature, op_def, blobs)
+            expansion = Expansion(rule, operator.signature, op_def.input, op_def.output, blobs)
+            op_defs = [_operator_for(step, op_def) for step in expansion.steps]
         except ValueError as error:
             raise OpError(f"{place} has a malformed gradient rule: {error}") from None
         unwanted = {name for i, name in blobs.targets.items() if not self.is_wanted(position, i)}
-        self.op_defs += self._without(unwanted, expansion.op_defs)
-        return expansion.gradients
+        self.op_defs += self._without(unwanted, op_defs)
+        return [
+            GradientSlice(*each) if isinstance(each, list) else each for each in expansion.gradients
+        ]
 
     def _operator_of(self, op_def: Any) -> Any:
         return self._registry.lookup(op_def.type, op_def.engine)
@@ -149,10 +165,7 @@ class _BackwardPass:
             if op_def.output and op_def.output[-1] in unwanted:
                 if unwanted.issuperset(op_def.output):
                     continue
-                # The count of variadic outputs has a meaning, such as the parts of a Split.
-                signature = self._operator_of(op_def).signature
-                is_variadic = any(name.endswith("...") for name in signature.outputs)
-                if not is_variadic and len(op_def.output) > signature.min_outputs:
+                if may_drop_last_output(self._operator_of(op_def).signature, len(op_def.output)):
                     del op_def.output[-1]
             kept.append(op_def)
         return kept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lazyops.errors import OpError
@@ -53,6 +54,16 @@ def configure(
     for key, value in attributes.items():
         if value is not None:
             fill_argument(op_def.arg.add(), key, value)
+
+
+def gradient_operator(
+    forward: Any, type: str, inputs: Sequence[str], outputs: Sequence[str]
+) -> Any:
+    """An operator of the backward pass, on the device of `forward`."""
+    op_def = OperatorDef(type=type, name="", input=inputs, output=outputs, is_gradient_op=True)
+    if forward.HasField("device_option"):
+        op_def.device_option.CopyFrom(forward.device_option)
+    return op_def
 
 
 def attributes_for(operator: Any, op_def: Any, *, strict: bool) -> dict[str, Any]:

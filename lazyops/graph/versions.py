@@ -9,7 +9,7 @@ from typing import Any
 
 from lazyops.errors import OpError
 from lazyops.formats.messages import OperatorDef
-from lazyops.graph.gradient_rules import gradient_operator
+from lazyops.graph.operators import gradient_operator
 
 
 class Versions:

@@ -1,17 +1,12 @@
-"""Turns the gradient rule of one operator into operators. lazyops.h has the grammar."""
+"""Turns the gradient rule of one operator into steps. lazyops.h has the grammar."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lazyops.binary.signature import Signature, parameter_name, parse_literal, split_items
-from lazyops.formats.arguments import fill_argument
-from lazyops.formats.messages import OperatorDef
-from lazyops.graph.references import GradientSlice
-
-Gradient = str | GradientSlice
 
 _OPERAND = re.compile(r"(\w+)(?:\?|\.\.\.)?(?:\[(\d+)\])?(\.grad)?(?:\?|\.\.\.)?")
 _ASSIGNMENT = re.compile(r"([^=(]+?)\s*=\s*(?:slice\((.*)\)|(.+))")
@@ -26,14 +21,20 @@ class Blobs(Protocol):
     def input_gradient(self, index: int) -> str: ...
 
 
-def gradient_operator(
-    forward: Any, type: str, inputs: Sequence[str], outputs: Sequence[str]
-) -> Any:
-    """An operator of the backward pass, on the device of `forward`."""
-    op_def = OperatorDef(type=type, name="", input=inputs, output=outputs, is_gradient_op=True)
-    if forward.HasField("device_option"):
-        op_def.device_option.CopyFrom(forward.device_option)
-    return op_def
+class Step(NamedTuple):
+    """A call of an operator. If it `inherits`, it also gets the other forward attributes."""
+
+    type: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    inherits: bool
+
+
+def may_drop_last_output(signature: Signature, count: int) -> bool:
+    # The count of variadic outputs has a meaning, such as the parts of a Split.
+    is_variadic = any(name.endswith("...") for name in signature.outputs)
+    return not is_variadic and count > signature.min_outputs
 
 
 def statements_of(rule: str) -> list[str]:
@@ -41,18 +42,25 @@ def statements_of(rule: str) -> list[str]:
 
 
 class Expansion:
-    """The operators of a rule, and the gradient that it gives each input.
+    """The steps of a rule, and the gradient of each input: a blob, or indices and values.
 
     Raises ValueError on a rule that is malformed.
     """
 
-    def __init__(self, rule: str, signature: Signature, forward: Any, blobs: Blobs) -> None:
-        self.op_defs: list[Any] = []
-        self.gradients: list[Gradient | None] = [None] * len(forward.input)
-        self._forward = forward
+    def __init__(
+        self,
+        rule: str,
+        signature: Signature,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        blobs: Blobs,
+    ) -> None:
+        self.steps: list[Step] = []
+        self.gradients: list[str | list[str] | None] = [None] * len(inputs)
+        self._forward_names = inputs, outputs
         self._blobs = blobs
-        self._inputs = _positions(signature.inputs, len(forward.input))
-        self._outputs = _positions(signature.outputs, len(forward.output))
+        self._inputs = positions_of(signature.inputs, len(inputs))
+        self._outputs = positions_of(signature.outputs, len(outputs))
         for statement in statements_of(rule):
             if match := _OPERATOR.fullmatch(statement):
                 self._add_operator(*match.groups())
@@ -62,21 +70,15 @@ class Expansion:
                 raise ValueError(f"{statement!r} is neither an operator nor an assignment")
 
     def _add_operator(self, type: str, inputs: str, attributes: str | None, outputs: str) -> None:
-        input_names = self._names(inputs)
-        op_def = gradient_operator(self._forward, type, input_names, self._names(outputs))
+        names = self._names(inputs), self._names(outputs)
         for operand in split_items(outputs):
             if not operand.startswith('"'):
                 for index in self._inputs_of(operand):
                     self.gradients[index] = self._blobs.input_gradient(index)
-        if self._forward.HasField("engine"):
-            op_def.engine = self._forward.engine
         items = ["*"] if attributes is None else split_items(attributes)
-        for name, _, literal in (item.partition("=") for item in items if item != "*"):
-            fill_argument(op_def.arg.add(), name.strip(), parse_literal(literal.strip()))
-        if "*" in items:
-            own = {argument.name for argument in op_def.arg}
-            op_def.arg.extend(arg for arg in self._forward.arg if arg.name not in own)
-        self.op_defs.append(op_def)
+        settings = (item.partition("=") for item in items if item != "*")
+        own = {name.strip(): parse_literal(literal.strip()) for name, _, literal in settings}
+        self.steps.append(Step(type, *names, own, "*" in items))
 
     def _assign(self, target: str, slice_parts: str | None, source: str | None) -> None:
         names = self._names(slice_parts or source or "")
@@ -84,7 +86,7 @@ class Expansion:
             raise ValueError(f"{slice_parts or source!r} stands for {len(names)} blobs")
         for operand in split_items(target):
             for index in self._inputs_of(operand):
-                self.gradients[index] = GradientSlice(*names) if slice_parts else names[0]
+                self.gradients[index] = names if slice_parts else names[0]
 
     def _inputs_of(self, operand: str) -> Sequence[int]:
         is_output, indices, is_gradient = self._locate(operand)
@@ -116,7 +118,7 @@ class Expansion:
             raise ValueError(f"{match[0]} stands for {len(indices)} blobs")
         if is_gradient:
             return self._name(is_output, indices[0], is_gradient)
-        return str((self._forward.output if is_output else self._forward.input)[indices[0]])
+        return self._forward_names[is_output][indices[0]]
 
     def _locate(self, operand: str) -> tuple[bool, Sequence[int], bool]:
         """Whether it is an output, its positions, and whether its gradient is meant."""
@@ -130,7 +132,7 @@ class Expansion:
         return is_output, indices, match[3] is not None
 
 
-def _positions(parameters: Sequence[str], count: int) -> dict[str, range]:
+def positions_of(parameters: Sequence[str], count: int) -> dict[str, range]:
     """Required parameters are served first, then optional ones in order, then the variadic one."""
     spare = count - sum(map(str.isidentifier, parameters))
     optional = min(spare, sum(parameter.endswith("?") for parameter in parameters))
