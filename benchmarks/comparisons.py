@@ -91,6 +91,8 @@ COMPARISONS = [
     caffe2("allreduce_4mb", "Allreduce of 4 MiB, 2 ranks", 1.25),
     framework("torch", "PyTorch"),
     framework("tvm_ffi", "TVM FFI"),
+    Comparison("to_torch", "an eager call through `to_torch`", "the same kernel behind `custom_op`", Side("framework_workloads to_torch", "frameworks"), None, 0.5),
+    Comparison("to_jax", "a jitted call through `to_jax`", "a hand-written FFI handler", Side("framework_workloads to_jax", "frameworks"), None, 1.2),
     scaling("libraries", "first result, 10,000 libraries", "1,000", Side("startup seconds result:10000 result:1000"), None),
     scaling("libraries_memory", "its peak memory", "1,000", Side("startup peak_bytes result:10000"), Side("startup peak_bytes result:1000"), "B"),
     scaling("operators", "build and run 20,000 operators", "2,000", runtime("build_and_run_chain 20000"), runtime("build_and_run_chain 2000")),

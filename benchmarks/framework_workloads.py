@@ -10,7 +10,8 @@ from timing import serve
 import lazyops
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from support import frameworks
+from support import compile_library, frameworks
+from support.kernels import scaffold_source
 
 
 def in_turn(ours: str, theirs: str, calls: int, /, **names: object) -> dict[str, float]:
@@ -41,6 +42,44 @@ def tvm_ffi() -> dict[str, float]:
         frameworks.build_tvm_library(path)
     lazyops.register(path)
     return in_turn("ops.add_one(1)", "module.add_one(1)", 20_000, module=tvm_ffi.load_module(path))
+
+
+def register_scale() -> None:
+    if not (path := Path("libacme.so")).exists():
+        compile_library(path, scaffold_source(), "-O3")
+    lazyops.register(path)
+
+
+def to_torch() -> dict[str, float]:
+    """The peer reaches the kernel in the same way, so only the operators around it differ."""
+    import torch
+    from torch.utils.dlpack import from_dlpack, to_dlpack
+
+    register_scale()
+    kernel = lazyops.lookup("acme::Scale")
+
+    @torch.library.custom_op("by_hand::scale", mutates_args=())
+    def by_hand(x: torch.Tensor, factor: float) -> torch.Tensor:
+        [y] = kernel.call_dlpack([to_dlpack(x.contiguous())], 1, {"factor": factor})
+        return from_dlpack(y)
+
+    calls = "ours(x, factor=2.0)", "by_hand(x, 2.0)"
+    ours = lazyops.to_torch("acme::Scale")
+    return in_turn(*calls, 2000, ours=ours, by_hand=by_hand, x=torch.ones(4))
+
+
+def to_jax() -> dict[str, float]:
+    import jax
+
+    register_scale()
+    if not (path := Path("libhandlers.so")).exists():
+        frameworks.build_xla_library(path, "-O3")
+    lazyops.register(path)
+    x, scale = jax.numpy.ones(4), lazyops.to_jax("acme::Scale")
+    ours = jax.jit(lambda x: scale(x, factor=2.0))
+    by_hand = jax.jit(lambda x: lazyops.ops.scale_by_hand(x)(x, factor=2.0))
+    calls = "ours(x).block_until_ready()", "by_hand(x).block_until_ready()"
+    return in_turn(*calls, 2000, ours=ours, by_hand=by_hand, x=x)
 
 
 if __name__ == "__main__":

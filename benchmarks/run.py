@@ -47,7 +47,7 @@ def measure(what: Comparison, rounds: int, pythons: dict[str, str], folder: str)
 
 def describe_machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = {"NumPy": "numpy", "PyTorch": "torch", "TVM FFI": "apache-tvm-ffi"}
+    packages = {"NumPy": "numpy", "PyTorch": "torch", "JAX": "jax", "TVM FFI": "apache-tvm-ffi"}
     versions = ", ".join(f"{title} {version(name)}" for title, name in packages.items())
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else 'a CPU'} "

@@ -37,6 +37,8 @@ __all__ = [
     "register_module",
     "set_error_handler",
     "snapshot",
+    "to_jax",
+    "to_torch",
 ]
 
 error_handler = default_registry.error_handler
@@ -69,6 +71,8 @@ _IMPORTED_ON_USE = {
     "load_for": "lazyops.frameworks.saved_models",
     "onnx_session_options": "lazyops.frameworks.saved_models",
     "op": "lazyops.registry.declared",
+    "to_jax": "lazyops.frameworks.front_ends",
+    "to_torch": "lazyops.frameworks.front_ends",
 }
 
 TYPE_CHECKING = False
@@ -81,6 +85,7 @@ if TYPE_CHECKING:
         OpTimeoutError,
         UnknownOpError,
     )
+    from lazyops.frameworks.front_ends import to_jax, to_torch
     from lazyops.frameworks.saved_models import load_for, onnx_session_options
     from lazyops.graph import Net
     from lazyops.kinds.base import Kind

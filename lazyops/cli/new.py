@@ -1,4 +1,4 @@
-"""Write a pip-installable plugin package with one operator and a test."""
+"""Write a pip-installable plugin package with one operator and its tests."""
 
 from __future__ import annotations
 
@@ -20,8 +20,20 @@ _FILES = {
     "README.md.in": "README.md",
     "package.py.in": "src/NAME/__init__.py",
     "test.py.in": "tests/test_NAME.py",
+    "test_torch.py.in": "tests/test_NAME_torch.py",
+    "test_jax.py.in": "tests/test_NAME_jax.py",
 }
-_TAKEN = {"lazyops", "lazyops_runtime", "numpy", "pytest", "rich", "protobuf", "importlib_metadata"}
+_TAKEN = {
+    "lazyops",
+    "lazyops_runtime",
+    "numpy",
+    "pytest",
+    "rich",
+    "protobuf",
+    "importlib_metadata",
+    "jax",
+    "torch",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

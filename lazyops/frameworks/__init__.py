@@ -11,6 +11,9 @@ KINDS = {
     "torch": "lazyops.frameworks.torch.kind:TorchKind",
     "tvm_ffi": "lazyops.frameworks.tvm_ffi:TvmFfiKind",
     "onnxruntime": "lazyops.frameworks.onnxruntime.kind:OnnxRuntimeKind",
+    "tensorflow": "lazyops.frameworks.tensorflow:TensorFlowKind",
+    "jax": "lazyops.frameworks.jax.kind:JaxKind",
+    "ctypes": "lazyops.frameworks.ctypes:CtypesKind",
 }
 
 

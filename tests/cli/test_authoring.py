@@ -11,6 +11,7 @@ import pytest
 
 import lazyops
 from lazyops.cli import main
+from support import run_pytest, run_python
 from support.cli import complaint, succeed_with_json
 
 
@@ -19,7 +20,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_a_new_package_installs_and_passes_its_own_test(tmp_path):
+def test_a_new_package_installs_and_passes_its_own_tests(tmp_path):
     assert main(["new", "acme"]) == 0
     project = tomllib.loads(Path("acme/pyproject.toml").read_text())
     assert "lazyops" not in str(project["build-system"]["requires"])
@@ -29,9 +30,19 @@ def test_a_new_package_installs_and_passes_its_own_test(tmp_path):
     subprocess.run([*pip, "--target", "site", "./acme"], check=True)
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="acme", env=environment, check=True)
+    assert run_pytest(cwd="acme", env=environment) == 10
     [listed] = succeed_with_json("ops", "acme::Scale", env=environment)
     assert listed["library"] == str(tmp_path / "site" / "acme" / "libacme.so")
+
+    best = "import acme; print(acme.library.load().loaded_path)"
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    level = "-v4" if "avx512vl" in features else "-v3" if "avx2" in features else ""
+    assert run_python(best, env=environment).strip().endswith(f"libacme{level}.so")
+    if level:
+        for name in ("libacme-v4.so", "libacme-v3.so"):
+            build = tmp_path / "site" / "acme" / name
+            build.write_bytes(build.read_bytes().replace(b" avx2 ", b" fma4 "))
+        assert run_python(best, env=environment).strip().endswith("libacme.so")
 
 
 @pytest.mark.parametrize("name", ["9lives", "a b", "class", "json", "lazyops", 'x");', "é"])

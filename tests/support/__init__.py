@@ -26,6 +26,17 @@ def run_python(source, *arguments, timeout=120, **options):
     return result.stdout
 
 
+def run_pytest(*arguments, **options):
+    """Run tests in a new interpreter, insist that all pass unskipped, and return their number."""
+    program = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
+    printed = run_python(
+        program, "-q", "-p", "no:cacheprovider", *arguments, timeout=280, **options
+    )
+    summary = printed.splitlines()[-1]
+    assert "skipped" not in summary, printed
+    return int(summary.split()[0])
+
+
 def is_mapped(path):
     """Whether this process has loaded the library."""
     return str(Path(path).resolve()) in Path("/proc/self/maps").read_text()

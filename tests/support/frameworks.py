@@ -1,4 +1,4 @@
-"""Real operator libraries for PyTorch, TVM FFI and ONNX Runtime, found without importing those."""
+"""Real operator libraries for the frameworks, which are found without importing them."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -92,3 +92,26 @@ def cut_copy(library, output):
     data = library.read_bytes()
     output.write_bytes(data[: len(data) // 2])
     return output
+
+
+XLA_SOURCE = """
+#include "xla/ffi/api/ffi.h"
+
+namespace ffi = xla::ffi;
+
+static ffi::Error scale(ffi::Buffer<ffi::F32> x, double factor, ffi::ResultBuffer<ffi::F32> y) {
+  const float* in = x.typed_data();
+  float* out = y->typed_data();
+  for (size_t i = 0, size = x.element_count(); i < size; i++) out[i] = in[i] * (float)factor;
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(scale_by_hand, scale,
+    ffi::Ffi::Bind().Arg<ffi::Buffer<ffi::F32>>().Attr<double>("factor")
+        .Ret<ffi::Buffer<ffi::F32>>());
+"""
+
+
+def build_xla_library(output, *flags):
+    include = package_folder("jaxlib") / "include"
+    return compile_library(output, XLA_SOURCE, "-isystem", include, *flags, cxx=True)

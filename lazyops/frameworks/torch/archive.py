@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import sys
@@ -9,6 +10,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
+
+from lazyops.errors import UnknownOpError
+from lazyops.frameworks.torch.schema import Variant
 
 _LARGEST_MEMBER = 1 << 30
 _BUILT_IN = ("aten::", "prim::", "prims::", "higher_order::")
@@ -25,7 +29,10 @@ _IN_EXPORTED = re.compile(r"(?:torch\.ops\.(\w+)\.|(\w+)::)(\w+)(?:\.\w+)?")
 
 
 class Names(NamedTuple):
-    """Each like `namespace::name`. Those that are sure to be torch's own are left out."""
+    """Each like `namespace::name`. Those that are sure to be torch's own are left out.
+
+    One that `to_torch` made is there twice: under its name in torch, and under its own.
+    """
 
     operators: set[str]
     classes: set[str]
@@ -52,15 +59,21 @@ def names_in_archive(file: BinaryIO) -> Names:
                 operators.update(_targets(json.loads(text)))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"the archive is cut off or damaged ({error})") from None
+    operators |= {variant.name for variant in map(Variant.from_torch_name, operators) if variant}
     return Names({name for name in operators if not name.startswith(_BUILT_IN)}, classes)
 
 
 def torch_has(name: str) -> bool:
-    """Whether it is torch's own, or the program has declared it in some other way."""
+    """Whether it is torch's own, or the program has declared it, or `to_torch` now can."""
     try:
         __import__("torch")
     except ImportError:
         return False
+    if variant := Variant.from_torch_name(name):
+        from lazyops.frameworks.torch.custom_op import custom_op
+
+        with contextlib.suppress(UnknownOpError):
+            custom_op(*variant)
     return bool(sys.modules["torch"]._C._jit_get_schemas_for_operator(name))
 
 

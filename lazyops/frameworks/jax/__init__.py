@@ -1,0 +1,1 @@
+"""JAX: libraries of its handlers, and native operators as its functions."""
