@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
     from typing import Any
 
+# Claims are submodules of this one, so that nothing searches sys.path for them.
+__path__: list[str] = []
 _this_thread = _local()
 # Importing it by name would load importlib and warnings.
 _ModuleSpec: Any = type(sys.__spec__)
@@ -29,7 +31,7 @@ class _Claim(Exception):
 
     @staticmethod
     def find_spec(name: str, *_: object) -> Any:
-        return _ModuleSpec(name, _Claim) if name.startswith("<lazyops ") else None
+        return _ModuleSpec(name, _Claim) if name.startswith(f"{__name__}.") else None
 
     @staticmethod
     def create_module(spec: object) -> None:
@@ -45,7 +47,7 @@ class _Claim(Exception):
 def with_claim(name: str, work: Callable[[], None]) -> None:
     """Do `work` while no other thread has this claim. StillLoading if that would deadlock."""
     # The child of a fork has no thread to release the parent's claims, so it has its own.
-    name = f"<lazyops {os.getpid()} {name.replace('.', ' ')}>"
+    name = f"{__name__}.<{os.getpid()} {name.replace('.', ' ')}>"
     held = _this_thread.claims = getattr(_this_thread, "claims", ())
     if name in held:
         return work()
@@ -54,7 +56,7 @@ def with_claim(name: str, work: Callable[[], None]) -> None:
     try:
         _this_thread.work = work
         # This returns another thread's module: at its end, or at once in a cycle.
-        while __import__(name) is not sys.modules.get(name):
+        while __import__(name, fromlist=["*"]) is not sys.modules.get(name):
             pass
     except _Claim:
         return None

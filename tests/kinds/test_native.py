@@ -65,3 +65,10 @@ def test_other_threads_run_during_any_other_constructor(tmp_path):
     for descriptor in (started, start, finished, finish):
         os.close(descriptor)
     assert had_answer
+
+
+def test_a_folder_named_like_that_of_the_built_ins_earns_no_trust(tmp_path):
+    path = write_plugin(tmp_path / "lazyops" / "plugins" / "liba.so", "A(x y")
+    with pytest.raises(lazyops.LoadError, match="signature of A"):
+        load(path)
+    assert not is_mapped(path)

@@ -258,3 +258,18 @@ def test_retry_finds_a_module_in_a_folder_that_was_absent(tmp_path, registry, er
     assert library.error.reason == "not_found"
     (tmp_path / "staged").rename(tmp_path / "later")
     assert library.retry().state == "loaded"
+
+
+def test_an_attribute_error_of_a_callback_does_not_pass_for_a_missing_operator(tmp_path, registry):
+    registry.register(write_plugin(tmp_path / "liba.so", "A")).on_load(lambda it: it.absent)
+    with pytest.raises(RuntimeError, match="absent"):
+        hasattr(registry.ops, "A")
+
+
+def test_an_ended_block_keeps_no_handler_whichever_ends_first(registry):
+    first, second = registry.error_handler(print), registry.error_handler(repr)
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert registry.handler is repr
+    second.__exit__(None, None, None)
+    assert registry.handler is None

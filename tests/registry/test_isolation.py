@@ -151,3 +151,26 @@ def test_last_words_include_what_printf_had_not_flushed(tmp_path, registry, monk
     path = write_plugin(tmp_path / "liba.so", "A", extra=constructor(body))
     with pytest.raises(lazyops.LoadError, match=r"SIGABRT.*last words: no licence file"):
         registry.register(path, isolate=True).load()
+
+
+def test_a_trial_needs_no_memfd(tmp_path, registry, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # As on conda-forge's Python.
+    registry.register(write_plugin(tmp_path / "liba.so", "A", value=1), isolate=True)
+    assert registry.ops.A() == 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda patch: patch.delattr(os, "pipe"),
+        lambda patch: patch.setattr(sys, "executable", None),
+        lambda patch: patch.setattr(sys, "executable", "a\0b"),
+        lambda patch: patch.setenv("LAZYOPS_ISOLATE_TIMEOUT", "soon"),
+    ],
+)
+def test_any_failure_to_set_up_a_trial_is_a_load_error(spoil, tmp_path, registry, errors):
+    registry.register(write_plugin(tmp_path / "liba.so", "A"), isolate=True)
+    with pytest.MonkeyPatch.context() as patch:
+        spoil(patch)
+        assert not hasattr(registry.ops, "A")
+    assert [error.reason for error in errors] == ["trial_failed"]

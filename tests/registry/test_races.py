@@ -121,6 +121,21 @@ def test_fork_during_an_import_that_does_not_end(_round, tmp_path, registry, sha
     assert loading.result(PATIENCE) == 2
 
 
+def test_fork_waits_for_as_long_as_an_import_makes_progress(
+    tmp_path, registry, shared, monkeypatch
+):
+    monkeypatch.setattr(locks, "FORK_PATIENCE_SECONDS", 1)
+    parts = [write_module(tmp_path, "import time; time.sleep(0.1)") for _ in range(15)]
+    body = (
+        f"import shared; shared.runs.append(1); shared.entered.set(); import {', '.join(parts)}\n"
+    )
+    registry.register_module(write_module(tmp_path, body + python_op("A", 1)))
+    loading = in_thread(registry.refresh)
+    assert shared.entered.wait(PATIENCE)
+    assert holds_in_a_fork(lambda: (registry.ops.A(), shared.runs) == (1, [1]))
+    loading.result(PATIENCE)
+
+
 def test_fork_while_another_thread_is_registering(registry, shared):
     def hold_the_mutex():
         with locks.mutex:

@@ -1,0 +1,147 @@
+"""A kind from another package gets all that the built-in kinds get."""
+
+import ctypes
+import pickle
+import re
+import sys
+import textwrap
+
+import pytest
+
+import lazyops
+from support import ROOT, compile_library, run_python
+from support.libraries import constructor, write_module, write_truncated, write_unloadable
+
+WORKER = """
+import multiprocessing, sys, lazyops
+
+def through_snapshot(snapshot):
+    snapshot.restore()
+    return lazyops.ops.shapes.square(5)
+
+if __name__ == "__main__":
+    failures = []
+    lazyops.set_error_handler(failures.append)
+    library = lazyops.register("shapes.formulas", kind=sys.argv[1])
+    broken = lazyops.register("broken.formulas", kind=sys.argv[1])
+    assert "formulas" not in sys.modules
+    assert "shapes::square" in lazyops.list_ops() and library.state == "pending"
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(through_snapshot, [lazyops.snapshot(["shapes::square"])]) == 25
+        assert library.state == "pending"
+        assert pool.map(lazyops.ops.shapes.square, [2, 3]) == [4, 9]
+    assert (library.state, broken.state, failures) == ("loaded", "pending", [])
+    assert not lazyops.has_op("broken::half") and failures == [broken.error]
+    print(broken.error.reason, type(broken.error.__cause__).__name__)
+"""
+
+
+@pytest.fixture
+def registry(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return lazyops.Registry()
+
+
+@pytest.fixture
+def kind_with(tmp_path):
+    def write(body):
+        source = "import ctypes, os\nclass Own(lazyops.Kind):\n" + textwrap.indent(body, "    ")
+        return f"{write_module(tmp_path, source)}:Own"
+
+    return write
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "data").write_text(str(tmp_path))
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("kind", ["formulas", "formulas:Formulas"])
+def test_the_kind_in_the_manual_works_from_another_package(kind, tmp_path):
+    page = (ROOT / "docs" / "loading.md").read_text()
+    site = tmp_path / "site"
+    (info := site / "formulas-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: formulas\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[lazyops.kinds]\nformulas = formulas:Formulas\n")
+    (site / "formulas.py").write_text(re.search(r"(?s)# formulas\.py\n(.*?)```", page)[1])
+    (tmp_path / "shapes.formulas").write_text("square = x * x\ncube = x ** 3\n")
+    (tmp_path / "broken.formulas").write_text("half = x /\n")
+    (tmp_path / "program.py").write_text(WORKER)
+    script = (
+        "import runpy, sys; sys.path.append('site'); runpy.run_path('program.py', {}, '__main__')"
+    )
+    assert run_python(script, kind, cwd=tmp_path) == "kind_failed SyntaxError\n"
+
+
+def test_a_kind_with_only_load_is_loaded_once_to_learn_its_names(registry, kind_with, file):
+    kind = kind_with(
+        "loads = []\ndef load(self, path): self.loads.append(path); return {'A[X]': abs}"
+    )
+    library = registry.register(file, kind=kind)
+    assert (library.kind, library.describe()) == (kind, None)
+    assert (registry.lookup("A", "X")(-2), library.ops) == (2, ("A",))
+    lazyops.Registry().register(file, kind=kind).load()
+    assert sys.modules[kind.partition(":")[0]].Own.loads == [str(file)]
+
+
+def test_a_class_names_itself_and_its_operators_run_in_nets(registry, kind_with, file):
+    module = __import__(kind_with("def load(self, path): return {'Negate': lambda x: -x}")[:-4])
+    registry.register(file, kind=module.Own)
+    net, workspace = lazyops.Net(registry=registry), lazyops.Workspace(registry=registry)
+    net.Negate("x", "y")
+    workspace["x"] = [3]
+    workspace.run(net)
+    assert workspace["y"] == -3 == pickle.loads(pickle.dumps(registry.ops.Negate))(3)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("pass", "does not define load"),
+        ("def __init__(self, needed): pass", "missing 1 required"),
+        ("def load(self, path): pass", "must return a mapping"),
+        ("def load(self, path): return {'A': 1}", "must return functions"),
+        ("def load(self, path): return {1: abs}", "is a string, got 1"),
+        ("def load(self, path): return os.absent", "AttributeError"),
+        ("def declare(self, path): yield 1 / 0", "ZeroDivisionError"),
+        ("def declare(self, path): return ['A']\ndef load(self, path): return {}", "lists 'A'"),
+    ],
+)
+def test_whatever_a_kind_does_wrong_is_a_load_error(body, message, registry, kind_with, file):
+    with pytest.raises(lazyops.LoadError, match=message) as caught:
+        registry.register(file, kind=kind_with(body)).load()
+    assert caught.value.reason == "kind_failed"
+
+
+@pytest.mark.parametrize("kind", ["absent_package:Kind", "os:absent", "os:getcwd"])
+def test_a_kind_that_cannot_be_had_fails_at_the_load(kind, registry, file):
+    with pytest.raises(lazyops.LoadError, match=kind) as caught:
+        registry.register(file, kind=kind).load()
+    assert caught.value.reason == "unknown_kind"
+
+
+def test_shared_libraries_get_the_checks_the_diagnosis_trials_and_fallbacks(
+    registry, kind_with, tmp_path
+):
+    kind = kind_with("def load(self, path): return {'answer': ctypes.CDLL(path).answer}")
+    builds = [
+        tmp_path / "absent.so",
+        write_truncated(tmp_path / "libcut.so"),
+        write_unloadable(tmp_path / "libunloadable.so", "A"),
+        compile_library(tmp_path / "libabort.so", "#include <stdlib.h>\n" + constructor("abort()")),
+    ]
+    with pytest.raises(lazyops.LoadError) as caught:
+        registry.register(builds[0], kind=kind, fallbacks=builds[1:], isolate=60).load()
+    reasons = [each.reason for each in caught.value.__cause__.exceptions]
+    assert reasons == ["not_found", "truncated", "undefined_symbol", "init_crash"]
+    good = compile_library(tmp_path / "libgood.so", "int answer(void) { return 42; }")
+    registry.register(builds[0], fallbacks=good).retry()
+    assert (registry.ops.answer(), registry.ops.answer.restype) == (42, ctypes.c_int)
+
+
+def test_a_folder_can_be_a_library(registry, kind_with, tmp_path):
+    (tmp_path / "bundle" / "Part").mkdir(parents=True)
+    kind = kind_with("def load(self, path): return dict.fromkeys(os.listdir(path), abs)")
+    assert registry.register(tmp_path / "bundle", kind=kind).load().ops == ("Part",)
