@@ -47,7 +47,7 @@ class Loader:
 
     def _step(self, path: str, purpose: str, is_wanted: Callable[[Row], bool]) -> Row:
         row = self._table[path]
-        if row.state != "pending" or path in self.unfinished or not is_wanted(row):
+        if row.state != "pending" or not is_wanted(row):
             return row
         if not row.build:
             self._open(row, purpose)

@@ -36,6 +36,14 @@ def as_trigger(work: Callable[[], Result]) -> Result:
     try:
         _triggering[thread] = None
         return work()
+    except KeyboardInterrupt:
+        # Since Python 3.14 it can come between taking a lock and entering the `with` block.
+        from contextlib import suppress
+
+        for lock in (mutex, no_fork):
+            with suppress(RuntimeError):
+                lock.release()
+        raise
     finally:
         _triggering.pop(thread, None)
 

@@ -165,7 +165,7 @@ class Trigger:
         # An entry point's name is a namespace, so it has no say in a name outside any.
         for origin in range(EXPLICIT, (ENTRY_POINT if "::" in name else DECLARED) + 1):
             self.discover(origin)
-            self.table.settle(lambda: self._read_candidates(name, engine))
+            self._read_candidates(name, engine)
             row = catalog.provider(self.table, name, engine)
             if row and row.origin <= origin:
                 return row, engine

@@ -3,12 +3,16 @@
 import importlib
 import os
 import time
+from contextlib import nullcontext
 
 import pytest
 
 import lazyops
+from lazyops.kinds import imports
+from lazyops.kinds.build import Build
 from support import is_mapped
 from support.libraries import (
+    constructor,
     python_op,
     write_module,
     write_plugin,
@@ -176,3 +180,55 @@ def test_a_failing_module_runs_once_for_a_thread_that_waited(tmp_path, registry,
     shared.go.set()
     first.result(PATIENCE), second.result(PATIENCE)
     assert (shared.runs, errors) == ([1], [library.error])
+
+
+def test_a_request_that_comes_back_takes_its_name_back(tmp_path, registry, errors):
+    first = registry.register(write_unloadable(tmp_path / "liba.so", "A"))
+    registry.register(write_plugin(tmp_path / "libb.so", "A", value=2), provides="A")
+    first.load()
+    assert registry.ops.A() == 2
+    write_plugin(first.path, "A", value=1)
+    first.retry()
+    assert registry.ops.A() == 1
+
+
+def test_a_mended_file_is_not_judged_by_the_manifest_that_it_had(tmp_path, registry):
+    library = registry.register(write_plugin(tmp_path / "liba.so", "A(x y"))
+    registry.has_op("Add")
+    write_plugin(library.path, "A", value=1)
+    assert registry.ops.A() == 1
+
+
+def test_a_build_that_is_loaded_does_not_start_again(tmp_path):
+    build, starts = Build(write_module(tmp_path, ""), "python"), []
+    for _ in range(2):
+        build.load(starts.append, nullcontext())
+    assert len(starts) == 1
+
+
+def test_a_constructor_may_load_another_file(tmp_path, registry, shared):
+    script = "import shared; shared.runs.append(shared.registry.ops.B())"
+    extra = "int PyRun_SimpleString(const char *);" + constructor(f'PyRun_SimpleString("{script}")')
+    registry.register(write_plugin(tmp_path / "liba.so", "A", value=1, extra=extra))
+    registry.register(write_plugin(tmp_path / "libb.so", "B", value=2))
+    assert (registry.ops.A(), shared.runs) == (1, [2])
+
+
+def test_a_cycle_is_seen_before_the_module_of_a_claim_exists(tmp_path, shared, monkeypatch):
+    body = """
+        import shared, time
+        from lazyops.kinds.imports import StillLoading, with_claim
+        shared.entered.set(); shared.go.wait(); time.sleep(0.1)
+        try:
+            with_claim("cycle", lambda: None)
+        except StillLoading:
+            pass
+    """
+    program = write_module(tmp_path, body)
+    importer = in_thread(lambda: importlib.import_module(program))
+    assert shared.entered.wait(PATIENCE)
+    monkeypatch.setattr(
+        imports._Claim, "create_module", lambda _: (shared.go.set(), __import__(program))[0]
+    )
+    in_thread(lambda: imports.with_claim("cycle", lambda: shared.runs.append(1))).result(PATIENCE)
+    assert importer.result(PATIENCE) and shared.runs == [1]
