@@ -5,6 +5,7 @@
 
 import os
 
+from lazyops.frameworks import note_default
 from lazyops.registry import Library, Registry, Snapshot, default_registry
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "register_module",
     "set_error_handler",
     "snapshot",
+    "watch",
 ]
 
 error_handler = default_registry.error_handler
@@ -69,6 +71,7 @@ _IMPORTED_ON_USE = {
     "load_for": "lazyops.frameworks.saved_models",
     "onnx_session_options": "lazyops.frameworks.saved_models",
     "op": "lazyops.registry.declared",
+    "watch": "lazyops.watching",
 }
 
 TYPE_CHECKING = False
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from lazyops.kinds.base import Kind
     from lazyops.registry.declared import op
     from lazyops.runtime import Predictor, Workspace
+    from lazyops.watching import watch
 else:
 
     def __getattr__(name: str) -> object:
@@ -97,6 +101,9 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
+
+note_default(default_registry)
+del note_default
 
 # Last, because with LAZYOPS_EAGER a library may use this package while it loads.
 if os.environ.get("LAZYOPS_LIBRARIES"):

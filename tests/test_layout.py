@@ -13,8 +13,10 @@ LAYERS = [
     "_native",
     "machine",
     "binary",
+    "packages",
     "kinds",
     "registry",
+    "watching",
     "formats",
     "frameworks",
     "graph",
@@ -25,8 +27,9 @@ LAYERS = [
     "testing",
     "caffe2",
     "cli",
+    "pyinstaller",
 ]
-LOADER = ["machine", "binary", "kinds", "registry", "frameworks"]
+LOADER = ["machine", "binary", "packages", "kinds", "registry", "watching", "frameworks"]
 PACKAGE = ROOT / "lazyops"
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -55,7 +58,7 @@ def imported_modules(path):
 
 def test_every_folder_has_a_place():
     folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert folders == set(LAYERS) - {"errors"}
+    assert folders == set(LAYERS) - {"errors", "watching"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)

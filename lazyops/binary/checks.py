@@ -6,7 +6,7 @@ to it, and explained afterwards by `diagnosis`.
 
 from __future__ import annotations
 
-from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.dependencies import THIS_PROCESS, Dependencies, Process
 from lazyops.binary.elf import HOST_MACHINE, PF_X, PT_GNU_STACK, X86_64, ElfFile, Identity
 from lazyops.binary.elf.linked import Linked
 from lazyops.binary.manifest import Entry, read_entries
@@ -19,10 +19,14 @@ if TYPE_CHECKING:
 # The last release known to end the process when a library has lost its symbol versions.
 _LAST_GLIBC_TO_INSIST_ON_VERSIONS = (2, 40)
 
+# What the checks find that would kill the process, whoever opened the file.
+FATAL_REASONS = ("truncated", "damaged", "symbol_version", "cpu_features")
 EXECUTABLE_STACK_HINT = "link it with -Wl,-z,noexecstack, or run `patchelf --clear-execstack` on it"
 
 
-def check_library(path: str, entries: Iterable[Entry] | None = None) -> Identity:
+def check_library(
+    path: str, entries: Iterable[Entry] | None = None, process: Process = THIS_PROCESS
+) -> Identity:
     """Raise LoadError if loading is sure to go wrong. Returns the identity of the file checked.
 
     `entries` is its manifest, if the caller has read that already.
@@ -30,7 +34,7 @@ def check_library(path: str, entries: Iterable[Entry] | None = None) -> Identity
     with ElfFile(path) as elf:
         root = Linked(elf)
         _check_cpu(path, read_entries(elf).values() if entries is None else entries)
-    dependencies = Dependencies(root)
+    dependencies = Dependencies(root, process)
     for unmet in dependencies.unmet:
         if unmet.broken is not None and unmet.is_sure:
             raise unmet.blame(unmet.broken)

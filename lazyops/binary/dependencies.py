@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from lazyops._native import dl
 from lazyops.binary.elf.linked import Linked, read_linked, try_linked
@@ -51,11 +52,46 @@ def about_file(error: LoadError) -> str:
     return f"{path} {rest}" if subject == "it" else f"for {path} {error.detail}"
 
 
-class Dependencies:
-    """The libraries that loading `root` would add to this process, in the loader's order."""
+class Process:
+    """What a load would find there already: in this process or, by a subclass, in another."""
 
-    def __init__(self, root: Linked) -> None:
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    program = "/proc/self/exe"
+    # The environment that its loader read, if that is not this process's.
+    environment: dict[bytes, bytes] | None = None
+
+    def libraries(self) -> list[tuple[str, str]]:
+        """The path and soname of each, in the order of loading."""
+        # Only the kernel's vDSO and the interpreter itself have no path.
+        return [(path, soname) for path, soname in dl.loaded_libraries() if "/" in path]
+
+    def find(self, name: str) -> tuple[str, bool] | None:
+        """The path of the library with this soname or path, and whether it has symbol versions."""
+        return dl.find_loaded(name)
+
+    def defines(self, symbol: str) -> bool:
+        """Whether a library would find the symbol without linking to anything."""
+        return dl.global_provider(symbol) is not None
+
+    def defined_in(self, path: str) -> frozenset[str]:
+        from lazyops.binary.elf.symbols import defined_in
+
+        return defined_in(path)
+
+    def in_view(self, name: str) -> list[str]:
+        """Files that the loader would not find, but that the program is trusted to load first."""
+        return []
+
+
+THIS_PROCESS = Process()
+
+
+class Dependencies:
+    """The libraries that loading `root` would add to a process, in the loader's order."""
+
+    def __init__(self, root: Linked, process: Process = THIS_PROCESS) -> None:
         self.root = root
+        self.process = process
         self.libraries = [root]
         self.unmet: list[Unmet] = []
         self._loaded_names: dict[str, str | None] = {}
@@ -68,29 +104,24 @@ class Dependencies:
                     self._find(name, user)
 
     @property
-    def loaded(self) -> list[tuple[str, str]]:
-        """The path and soname of each library in this process."""
-        # Only the kernel's vDSO and the interpreter itself have no path.
-        return [(path, soname) for path, soname in dl.loaded_libraries() if "/" in path]
-
-    @property
     def search(self) -> Search:
         if self._search is None:
             from lazyops.binary.search import Search
 
-            self._search = Search(self.loaded_path("libc.so.6") or "")
+            libc = self.loaded_path("libc.so.6") or ""
+            self._search = Search(libc, self.process.program, self.process.environment)
         return self._search
 
     def loaded_path(self, name: str) -> str | None:
         """The library in this process that answers to a name, which then needs no search."""
         if name not in self._loaded_names:
-            found = dl.find_loaded(name)
+            found = self.process.find(name)
             self._loaded_names[name] = found[0] if found else self._needed_before(name)
         return self._loaded_names[name]
 
     def _needed_before(self, name: str) -> str | None:
         """The loader also remembers the name by which a library was needed."""
-        paths = [path for path, _ in self.loaded]
+        paths = [path for path, _ in self.process.libraries()]
         namesake = next((path for path in paths if path.endswith(f"/{name}")), None)
         users = map(try_linked, reversed(paths)) if namesake else ()
         return namesake if any(user and name in user.needed for user in users) else None
@@ -102,7 +133,7 @@ class Dependencies:
 
     def unversioned_provider(self, name: str) -> Linked | None:
         """The `provider`, if it has no symbol versions."""
-        loaded = dl.find_loaded(name)
+        loaded = self.process.find(name)
         provider = None if loaded and loaded[1] else self.provider(name)
         return None if provider is None or provider.has_versions else provider
 
@@ -121,6 +152,7 @@ class Dependencies:
                 )
             if os.access(path, os.F_OK, follow_symlinks=False):
                 yield path, is_sure
+        yield from ((path, False) for path in self.process.in_view(name))
 
     def _find(self, name: str, user: Linked) -> None:
         unmet = Unmet(name, user)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from struct import Struct
 
-from lazyops.binary.elf import ET_DYN, ElfFile
+from lazyops.binary.elf import ET_DYN, ET_EXEC, ElfFile
 from lazyops.binary.elf.dynamic import Dynamic
 from lazyops.errors import LoadError
 from lazyops.machine.cpu import supported_levels
@@ -23,7 +23,6 @@ MAX_FOLDERS = 1024
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER = Struct("=20xI24x")
 _CACHE_ENTRY = Struct("=4xII4xQ")
-_ET_EXEC = 2
 _HWCAPS = "glibc-hwcaps"
 # Before glibc 2.37 these subfolders came first too, nested in this order.
 _LEGACY_SUBFOLDERS = ("tls", "haswell", "xeon_phi", "aarch64", "avx512_1", "atomics", "x86_64")
@@ -53,8 +52,11 @@ def initial_environment() -> dict[bytes, bytes]:
 class Search:
     """The loader's search, in a process whose C library is at `libc_path`."""
 
-    def __init__(self, libc_path: str) -> None:
-        environment = initial_environment()
+    def __init__(
+        self, libc_path: str, program: str, environment: dict[bytes, bytes] | None
+    ) -> None:
+        environment = initial_environment() if environment is None else environment
+        self.preloads = os.fsdecode(environment.get(b"LD_PRELOAD", b"")).replace(":", " ").split()
         self.library_path = os.fsdecode(environment.get(b"LD_LIBRARY_PATH", b""))
         self._levels_are_known = b"hwcap" not in environment.get(b"GLIBC_TUNABLES", b"")
         self._version = glibc_version()
@@ -63,7 +65,7 @@ class Search:
         self._system_folders = [f"/{self._lib}", f"/usr/{self._lib}"]
         if "/" in self._lib:
             self._system_folders += ["/lib", "/usr/lib"]
-        self._program_folder, self._program_rpath = _read_program()
+        self._program_folder, self._program_rpath = _read_program(program)
         self._cache: bytes | None = None
 
     def candidates(self, name: str, user: Linked) -> Iterator[tuple[str, bool]]:
@@ -155,11 +157,11 @@ def _substitute(text: str, values: dict[str, str]) -> str:
     return "".join(pieces)
 
 
-def _read_program() -> tuple[str, str | None]:
+def _read_program(path: str) -> tuple[str, str | None]:
     """The interpreter's folder, and its RPATH, which serves every library in the process."""
     try:
-        folder = os.path.dirname(os.readlink("/proc/self/exe"))
-        with ElfFile("/proc/self/exe", accepted_types=(ET_DYN, _ET_EXEC)) as elf:
+        folder = os.path.dirname(os.path.realpath(path))
+        with ElfFile(path, accepted_types=(ET_DYN, ET_EXEC)) as elf:
             return folder, Dynamic(elf).rpath
     except (LoadError, OSError):
         return "/", None

@@ -60,7 +60,26 @@ def explain_unreadable(path: str, error: OSError | ValueError) -> LoadError:
     )
 
 
+def archive_holding(path: str) -> str | None:
+    """The zip file that a path leads through, as those of zipimport do."""
+    while (above := os.path.dirname(path)) != path and not os.path.isdir(above):
+        if os.path.isfile(path := above):
+            import zipfile
+
+            return path if zipfile.is_zipfile(path) else None
+    return None
+
+
+def inside_archive(path: str, archive: str) -> LoadError:
+    message = f"it is inside the zip archive {excerpt(archive)}, and only a real file can be loaded"
+    return LoadError(
+        path, "in_archive", message, "install or unpack the archive, and use that copy"
+    )
+
+
 def _explain_absence(path: str) -> LoadError:
+    if archive := archive_holding(path):
+        return inside_archive(path, archive)
     target = path
     for _ in range(_MAX_LINKS):
         try:

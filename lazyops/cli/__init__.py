@@ -10,13 +10,21 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from lazyops.cli import build, check, inspect, new, ops, run
+from lazyops.cli import build, check, inspect, new, ops, run, watch
 from lazyops.cli.output import CommandError, one_line
 from lazyops.errors import LoadWarning, OpError, UnknownOpError
 
 __all__ = ["main"]
 
-_COMMANDS = {"run": run, "ops": ops, "inspect": inspect, "check": check, "new": new, "build": build}
+_COMMANDS = {
+    "check": check,
+    "watch": watch,
+    "inspect": inspect,
+    "ops": ops,
+    "run": run,
+    "new": new,
+    "build": build,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +43,7 @@ class _ShowVersion(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="lazyops",
-        description="Run nets, and look into operator libraries.",
+        description="Learn why a native package does not load, look into libraries, and run nets.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")

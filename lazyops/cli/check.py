@@ -1,20 +1,39 @@
-"""Try to load libraries, each in a process of its own, and explain the failures."""
+"""Say why packages or libraries do not load. Checking a name imports it, which runs its code."""
 
 from __future__ import annotations
 
 import argparse
 import math
-from typing import Any
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import lazyops
-from lazyops.binary.checks import EXECUTABLE_STACK_HINT, wants_executable_stack
-from lazyops.cli.output import add_json_option, print_json, print_lines
+from lazyops.cli.output import CommandError, add_json_option, print_json, print_lines, print_table
+
+if TYPE_CHECKING:
+    from lazyops.machine.environment import Environment
+    from lazyops.packages.check import Verdict
+
+_ARCHIVES = (".whl", ".zip")
+_LIKE_A_FILE = re.compile(r"/|\.(so(\.\d.*)?|whl|zip|pyd|dylib|dll)$|^\.+$")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "libraries", nargs="*", metavar="LIBRARY", help="by default, all that are installed"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="a module, a distribution, a library, a wheel or a folder; by default, the plugins",
     )
+    parser.add_argument(
+        "--all", action="store_true", help="every installed distribution that has native code"
+    )
+    parser.add_argument("--python", metavar="PATH", help="the Python of another environment")
     parser.add_argument(
         "--timeout", type=_seconds, metavar="SECONDS", help="how long each may take to load"
     )
@@ -31,43 +50,100 @@ def _seconds(text: str) -> float:
 
 
 def execute(options: argparse.Namespace) -> int:
-    if options.libraries:
-        registry = lazyops.Registry()
-        libraries = list(dict.fromkeys(registry.register(path) for path in options.libraries))
-    else:
-        libraries = lazyops.default_registry.libraries(installed=True)
-    reports = []
-    for library in libraries:
-        reports.append(_check(library, options.timeout))
-        if not options.json:
-            _print_report(reports[-1])
-    failures = sum(not report["ok"] for report in reports)
+    from lazyops.packages.observe import environment_of
+
+    if options.python and not (options.names or options.all):
+        raise CommandError("with --python, name what to check, or add --all")
+    environment = environment_of(options.python)
+    verdicts = _in_parallel(_checks(options, environment))
     if options.json:
-        print_json(reports)
+        print_json(list(map(_record, verdicts)))
     else:
-        print_lines("", f"{len(reports) - failures} passed, {failures} failed")
-    return 1 if failures else 0
+        _print_reports(verdicts, environment if options.all else None)
+    return int(any(verdict.error for verdict in verdicts))
 
 
-def _check(library: lazyops.Library, timeout: float | None) -> dict[str, Any]:
-    from lazyops.registry.trial import try_in_child
+def _checks(options: argparse.Namespace, environment: Environment) -> list[Callable[[], Verdict]]:
+    from lazyops.cli.file_checks import FileChecks
+    from lazyops.packages.bundles import check_bundle
+    from lazyops.packages.check import check_modules, check_name, is_installed
 
-    report: dict[str, Any] = {"library": library.path, "ok": True, "error": None, "warnings": []}
-    try:
-        library.describe()
-        if library.kind != "python" and wants_executable_stack(library.path):
-            warning = "it asks for an executable stack, which glibc 2.41 and SELinux refuse"
-            report["warnings"].append(f"{warning}: {EXECUTABLE_STACK_HINT}")
-        try_in_child(library.path, library.kind, timeout)
-    except lazyops.LoadError as error:
-        cause = {"reason": error.reason, "message": error.detail, "hint": error.hint}
-        report.update(ok=False, error=cause)
-    return report
+    files, timeout = FileChecks(environment, options.timeout), options.timeout
+    checks: list[Callable[[], Verdict]] = []
+    for name in options.names:
+        is_path = _LIKE_A_FILE.search(name) or (
+            os.path.lexists(name) and not is_installed(name, environment)
+        )
+        is_archive = name.endswith(_ARCHIVES) and os.path.isfile(name)
+        if not is_path:
+            checks.append(partial(check_name, name, environment, timeout))
+        elif is_archive or os.path.isdir(name) or (options.python and os.path.isfile(name)):
+            checks.append(partial(check_bundle, os.path.abspath(name), environment))
+        else:
+            checks.append(files.add(lazyops.Registry().register(name)))
+    if options.all:
+        installed = sorted(environment.distributions.items())
+        for each in (each for _, each in installed if each.native_files):
+            modules = each.main_modules()
+            checks.append(partial(check_modules, each.name, modules, [each], environment, timeout))
+    elif not options.names:
+        checks += map(files.add, lazyops.default_registry.libraries(installed=True))
+    return checks
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    print_lines(f"{'ok' if report['ok'] else 'FAILED':<6}  {report['library']}")
-    if error := report["error"]:
-        print_lines(f"        {error['reason']}: {error['message']}")
-        print_lines(f"        hint: {error['hint']}")
-    print_lines(*(f"        warning: {warning}" for warning in report["warnings"]))
+def _in_parallel(checks: Sequence[Callable[[], Verdict]]) -> list[Verdict]:
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+
+    from lazyops.machine.children import end_all_children
+
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+        futures = [pool.submit(check) for check in checks]
+        finished = as_completed(futures)
+        try:
+            if len(checks) > 1 and sys.stderr.isatty():
+                from rich.console import Console
+                from rich.progress import track
+
+                console = Console(stderr=True)
+                list(track(finished, "Checking", len(checks), console=console, transient=True))
+            return [future.result() for future in futures]
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            end_all_children()
+            raise
+
+
+def _record(verdict: Verdict) -> dict[str, Any]:
+    error = verdict.error
+    return {
+        "library": verdict.name,
+        **({"version": verdict.version} if verdict.version else {}),
+        "ok": not error,
+        "error": error and {"reason": error.reason, "message": error.detail, "hint": error.hint},
+        "warnings": verdict.warnings,
+    }
+
+
+def _print_reports(verdicts: list[Verdict], table_for: Environment | None) -> None:
+    for each in verdicts:
+        if each.error or each.warnings or not table_for:
+            print_lines(
+                f"{'FAILED' if each.error else 'ok':<6}  {each.name} {each.version}".strip()
+            )
+        if each.error:
+            print_lines(f"        {each.error.reason}: {each.error.detail}")
+            print_lines(f"        hint: {each.error.hint}")
+        print_lines(*(f"        warning: {warning}" for warning in each.warnings))
+    if table_for:
+        system = f"{platform.machine()}, {' '.join(platform.libc_ver())}"
+        print_lines("", f"Python {table_for.version} ({table_for.executable}) on {system}", "")
+        rows = ((each.name, each.version, _result(each)) for each in verdicts)
+        print_table(["Package", "Version", "Result"], rows, markdown=True)
+    failures = sum(bool(each.error) for each in verdicts)
+    print_lines("", f"{len(verdicts) - failures} passed, {failures} failed")
+
+
+def _result(verdict: Verdict) -> str:
+    if verdict.error:
+        return f"FAILED: {verdict.error.reason}"
+    return "ok, with a warning" if verdict.warnings else "ok"

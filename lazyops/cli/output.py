@@ -39,13 +39,17 @@ def print_lines(*lines: str) -> None:
         print(_showable(line), flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], markdown: bool = False
+) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    if markdown:
+        table = Table(box=box.MARKDOWN)
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
@@ -56,4 +60,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     with console.capture() as capture:
         console.print(table)
     for line in capture.get().splitlines():
-        print(line.rstrip())
+        if line.strip() or not markdown:
+            print(line.rstrip())

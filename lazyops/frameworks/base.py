@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copyreg
+from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lazyops.binary.checks import check_library
@@ -22,6 +24,12 @@ class FrameworkKind(Kind):
     title: ClassVar[str]
     distribution: ClassVar[str]
     framework: Any
+
+    def framework_folders(self) -> list[str]:
+        with suppress(ImportError, ValueError):
+            folders = getattr(find_spec(self.module), "submodule_search_locations", None) or ()
+            return [path for folder in folders for path in (f"{folder}/lib", folder)]
+        return []
 
     def import_framework(self, path: str) -> None:
         try:

@@ -32,7 +32,7 @@ def load_for(path: Path, *, registry: Registry | None = None) -> list[Library]:
     from lazyops.formats.net_file import read_net
 
     keys = [(op_def.type, op_def.engine) for op_def in walk(read_net(path))]
-    return _load_providers(path, registry, keys, lambda name: False)
+    return _load_providers(path, registry, keys, "native", lambda name: False)
 
 
 def onnx_session_options(
@@ -63,7 +63,7 @@ def _load_for_torch(path: Path, registry: Registry) -> list[Library]:
     for name in classes:
         registry.has_op(name)  # A class is no operator, but asking loads its namespace's libraries.
     keys = [(name, "") for name in sorted(operators)]
-    providers = _load_providers(path, registry, keys, torch_has)
+    providers = _load_providers(path, registry, keys, "torch", torch_has)
     namespaces = {name.partition("::")[0] for name in operators | classes}
     promising = {
         registry.view(row)
@@ -75,16 +75,25 @@ def _load_for_torch(path: Path, registry: Registry) -> list[Library]:
 
 
 def _load_providers(
-    path: Path, registry: Registry, keys: list[tuple[str, str]], is_there: Callable[[str], bool]
+    path: Path,
+    registry: Registry,
+    keys: list[tuple[str, str]],
+    kind: str,
+    is_there: Callable[[str], bool],
 ) -> list[Library]:
-    missing = [
-        found
+    missing = {
+        name: found
         for (name, _), found in registry.resolve(keys).items()
         if isinstance(found, UnknownOpError) and not is_there(name)
-    ]
+    }
     if missing:
-        message = "\n  ".join([f"cannot load for {os.fspath(path)!r}:", *map(str, missing)])
-        raise UnknownOpError(message) from next((e.__cause__ for e in missing if e.__cause__), None)
+        from lazyops.frameworks.providers import installed_providers
+
+        lines = [f"cannot load for {os.fspath(path)!r}:"]
+        for name, error in missing.items():
+            lines += [str(error), *([] if error.__cause__ else installed_providers(name, kind))]
+        causes = (error.__cause__ for error in missing.values())
+        raise UnknownOpError("\n  ".join(lines)) from next(filter(None, causes), None)
     names = {name for name, _ in keys}
     loaded = (library for library in registry.libraries() if library.state == "loaded")
     return [library for library in loaded if not names.isdisjoint(library.ops)]

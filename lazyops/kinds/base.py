@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from lazyops.binary.checks import check_library
+from lazyops.binary.checks import FATAL_REASONS, check_library
 from lazyops.errors import LoadError
 
 TYPE_CHECKING = False
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
         def signature(self) -> str: ...
         @property
         def doc(self) -> str: ...
-
-
-# What the checks find in a shared library that would kill the process, whoever opened it.
-_FATAL = ("truncated", "damaged", "symbol_version", "cpu_features")
 
 
 class Kind:
@@ -56,6 +52,10 @@ class Kind:
     def recognises_symbols(symbols: Symbols) -> bool:
         return False
 
+    def framework_folders(self) -> list[str]:
+        """Where the libraries are that `import_framework` loads."""
+        return []
+
     def import_framework(self, path: str) -> None:
         """Import whatever must be there first. Other loads go on meanwhile."""
 
@@ -64,7 +64,7 @@ class Kind:
         try:
             check_library(path)
         except LoadError as error:
-            if error.reason in _FATAL:
+            if error.reason in FATAL_REASONS:
                 raise
         return None
 

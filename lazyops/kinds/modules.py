@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from lazyops._native import dl
-from lazyops.errors import LoadError, StillLoading
+from lazyops.errors import StillLoading
 from lazyops.kinds.base import Declared, Kind
 from lazyops.kinds.imports import being_imported
 
@@ -32,7 +31,9 @@ class ModuleKind(Kind):
             __import__(path)
             module = sys.modules[path]
         except Exception as error:
-            raise _explain(path, error) from error
+            from lazyops.packages.causes import explain_raised
+
+            raise explain_raised(path, error) from error
         if any(module in being_imported(frame) for frame in sys._current_frames().values()):
             raise StillLoading
         modules = [module]
@@ -52,22 +53,3 @@ class ModuleKind(Kind):
         # A copy, since each registry pickles it in its own way.
         copy: Operator = operator.pickled_by(reduce)
         return copy
-
-
-def _explain(name: str, error: Exception) -> LoadError:
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        if f"{name}.".startswith(f"{error.name}."):
-            hint = "install its package, or add its folder to PYTHONPATH"
-            return LoadError(name, "not_found", f"no module named {error.name!r}", hint)
-        message = f"it imports {error.name}, which was not found"
-        return LoadError(name, "missing_dependency", message, f"install {error.name}")
-    path = error.path if isinstance(error, ImportError) else None
-    if path and path.endswith(".so") and not dl.is_loaded(path):
-        from lazyops.binary.diagnosis import diagnose
-
-        cause = diagnose(path, str(error))
-        message = f"it imports {path}, which cannot be loaded: {cause.detail}"
-        return LoadError(name, cause.reason, message, cause.hint)
-    message = f"importing it raised {type(error).__name__}: {error}"
-    hint = f"python -c 'import {name}' shows the traceback"
-    return LoadError(name, "import_error", message, hint)

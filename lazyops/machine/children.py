@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-_LAST_WORDS_BYTES = 1000
+_LAST_WORDS_LENGTH = 1000
 _PIPE_BYTES = 1 << 16
+_LARGEST_PIPE_BYTES = 1 << 20
+_LONGEST_REPORT_BYTES = 16 << 20
 _POLL_SECONDS = 0.05
 
 Report = dict[str, Any]
+
+# The leaders of the process groups that are running.
+_running: set[int] = set()
 
 
 class Outcome(NamedTuple):
@@ -24,7 +31,13 @@ class Outcome(NamedTuple):
 
     reports: list[Report]
     status: int | None
-    last_words: str
+    output: str  # Its end, if there was much.
+
+    @property
+    def last_words(self) -> str:
+        # The C++ stack that follows an uncaught exception would crowd out its message.
+        said = re.sub(r"(?m)^frame #\d+: .*|^<omitting python frames>", "", self.output)
+        return " ".join(said.split())[-_LAST_WORDS_LENGTH:]
 
     def ending(self, seconds: float) -> tuple[str, str]:
         """The `reason` for a child that ended too early, and what it did in words."""
@@ -37,6 +50,18 @@ class Outcome(NamedTuple):
         return "init_crash", f"crashed with {name} ({signal.strsignal(number)})"
 
 
+def python_command(module: str) -> list[str]:
+    """For a child like this process that calls `main` of one of lazyops's modules."""
+    if not getattr(sys, "frozen", False):
+        start = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        # With -u, C's stdout holds nothing back that a crash would lose.
+        return [sys.executable, "-Puc", start, *map(str, sys.path)]
+    # sys.executable is the whole program, and must know to stop before its own script.
+    if module not in getattr(sys, "lazyops_children", ()):
+        raise RuntimeError("this program is frozen, and not with lazyops's hook for PyInstaller")
+    return [sys.executable, "--lazyops-child", module]
+
+
 def run_child(
     command: Sequence[str],
     job: Mapping[str, Any],
@@ -47,6 +72,10 @@ def run_child(
 
     `seconds_after` gets each report, and {} at the start. A number is a new limit from then on.
     """
+    # The child is to load what it is told to, and not what these would add.
+    unwanted = ("LAZYOPS_LIBRARIES", "LAZYOPS_EAGER", "LAZYOPS_ISOLATE")
+    environment = {name: environment[name] for name in environment if name not in unwanted}
+    family = os.urandom(16).hex()
     with ExitStack() as stack:
         reports, reports_end = os.pipe()
         stack.callback(os.close, reports)
@@ -59,7 +88,7 @@ def run_child(
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[reports_end],
-                env=environment,
+                env={**environment, "LAZYOPS_CHILD": family},
                 start_new_session=True,
                 # With room for the whole job, a child that never reads cannot hold us up.
                 pipesize=len(text) if len(text) > _PIPE_BYTES else -1,
@@ -67,7 +96,9 @@ def run_child(
         finally:
             os.close(reports_end)
         stack.enter_context(child)
-        stack.callback(_kill_group, child.pid)
+        _running.add(child.pid)
+        stack.callback(_running.discard, child.pid)
+        stack.callback(_kill_family, child.pid, family)
         assert child.stdin
         with suppress(BrokenPipeError), child.stdin:
             child.stdin.write(text)
@@ -91,24 +122,37 @@ def _watch(
         # A process that the child started may keep the pipes open after the child is gone.
         status = child.poll()
         ready = poller.poll(1000 * _POLL_SECONDS if open_pipes and status is None else 1)
-        if status is not None and not ready:
-            break
+        if status is not None:
+            deadline = 0  # All that it wrote is in the pipes, and this last read takes that.
         for each, _ in ready:
-            received[each] += (chunk := os.read(each, _PIPE_BYTES))
+            received[each] += (chunk := os.read(each, _LARGEST_PIPE_BYTES))
             if not chunk:
                 poller.unregister(each)
                 open_pipes -= 1
-        received[output] = received[output][-_LAST_WORDS_BYTES:]
-        *lines, received[pipe] = received[pipe].split(b"\n")
+        received[output] = received[output][-_PIPE_BYTES:]
+        *lines, rest = received[pipe].split(b"\n")
+        received[pipe] = rest[-_LONGEST_REPORT_BYTES:]
         for line in lines:
             with suppress(ValueError):  # The code on trial may write to any descriptor.
                 if isinstance(report := json.loads(line), dict):
                     reports.append(report)
-                    if seconds := seconds_after(report):
+                    if status is None and (seconds := seconds_after(report)):
                         deadline = time.monotonic() + seconds
-    return Outcome(reports, status, " ".join(received[output].decode(errors="replace").split()))
+    return Outcome(reports, status, received[output].decode(errors="replace"))
 
 
-def _kill_group(leader: int) -> None:
+def end_all_children() -> None:
+    """For Ctrl-C, which reaches neither them nor the other threads that wait for them."""
+    for leader in _running.copy():
+        with suppress(ProcessLookupError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _kill_family(leader: int, family: str) -> None:
+    """Its process group, and then those that left the group but still bear its mark."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
+    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with suppress(OSError), open(f"/proc/{process}/environ", "rb") as file:
+            if f"LAZYOPS_CHILD={family}".encode() in file.read():
+                os.kill(int(process), signal.SIGKILL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from lazyops._native.dl import absolute
 from lazyops.registry.locks import as_trigger
@@ -58,12 +59,7 @@ class Registry:
             from lazyops.kinds import checked_name
 
             kind = checked_name(kind)
-        if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
-            raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
-        path = _absolute(path)
-        request: dict[str, Any] = {"kind": kind, "isolate": isolate}
-        if provides is not None:
-            request["provides"] = _checked_names(provides)
+        path, request = _absolute(path), _request(kind, provides, isolate)
         if fallbacks:
             request["fallbacks"] = tuple(map(_absolute, _listed(fallbacks)))
         if requires:
@@ -71,14 +67,18 @@ class Registry:
         library = self.add(path, request)
         return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
-    def register_module(self, name: str, *, provides: str | Iterable[str] | None = None) -> Library:
-        """Ask for a Python module that declares operators with `op`, without importing it."""
-        if not isinstance(name, str):
-            raise TypeError(f"register_module takes the name of a module, got {name!r}")
-        if "/" in name or "" in name.split("."):
-            raise ValueError(f"{name!r} is not the name of a module, like 'acme.ops'")
-        names = None if provides is None else _checked_names(provides)
-        library = self.add(name, {"kind": "python", "provides": names})
+    def register_module(
+        self,
+        name: str,
+        *,
+        provides: str | Iterable[str] | None = None,
+        fallbacks: str | Iterable[str] = (),
+        isolate: bool | float = False,
+    ) -> Library:
+        """Ask for a Python module, without importing it. The rest is as for `register`."""
+        request = _request("python", provides, isolate)
+        name, *others = map(_module_name, [name, *_listed(fallbacks)])
+        library = self.add(name, {**request, "fallbacks": tuple(others)})
         return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
     def lookup(self, name: str, engine: str | None = None) -> Operator:
@@ -237,6 +237,15 @@ class Library:
     @property
     def load_seconds(self) -> float | None:
         return build.seconds if (build := self._row.loaded_build) else None
+
+    @property
+    def module(self) -> ModuleType:
+        """Load it, and give the module that worked. Raises LoadError, with a handler too."""
+        if self.kind != "python":
+            raise AttributeError(f"{self.path} is not a module: see register_module")
+        if error := self.load().error:
+            raise error.with_traceback(None)
+        return sys.modules[self.loaded_path or self.path]
 
     def describe(self) -> Mapping[Key, Declaration] | None:
         """The `signature` and `doc` of each (name, engine). None if only loading would tell.
@@ -406,9 +415,20 @@ def _absolute(path: Path) -> str:
     return os.path.abspath(f"{os.path.realpath(folder + up)}/{rest}" if up else text)
 
 
-def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
-    names = frozenset([provides] if isinstance(provides, (str, bytes)) else provides)
-    for name in names:
+def _module_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"register_module takes the name of a module, got {name!r}")
+    if "/" in name or "" in name.split("."):
+        raise ValueError(f"{name!r} is not the name of a module, like 'acme.ops'")
+    return name
+
+
+def _request(kind: str | None, provides: Any, isolate: bool | float) -> dict[str, Any]:
+    if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
+        raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
+    if provides is not None:
+        provides = frozenset([provides] if isinstance(provides, (str, bytes)) else provides)
+    for name in provides or ():
         if not isinstance(name, str):
             raise TypeError(f"provides takes names of operators, got {name!r}")
         namespace, _, last = name.rpartition("::")
@@ -416,7 +436,7 @@ def _checked_names(provides: str | Iterable[str]) -> frozenset[str]:
         is_namespace = namespace.isidentifier() or namespace.translate(_DOMAIN).isidentifier()
         if not (is_namespace and (last == "*" or last.isidentifier())) and not name.isidentifier():
             raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
-    return names
+    return {"kind": kind, "provides": provides, "isolate": isolate}
 
 
 default_registry = Registry()

@@ -7,6 +7,7 @@ one whose swap succeeds goes on to report it. Only `Build.load` excludes others.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 
 from lazyops.errors import LoadError, StillLoading, printable
@@ -151,7 +152,7 @@ class Loader:
 
 def _try_first(row: Row, build: Build, suspicion: LoadError | None) -> None:
     isolate = row.isolate or (row.origin != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
-    if build.file and (isolate or suspicion):
+    if (isolate or suspicion) and build.path not in sys.modules:
         from lazyops.registry.trial import require_trial
 
         require_trial(build.path, build.kind_name, isolate or True, suspicion)

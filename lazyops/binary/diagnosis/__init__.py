@@ -8,26 +8,28 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import resource
 
 from lazyops.binary.checks import EXECUTABLE_STACK_HINT, check_library
-from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.dependencies import THIS_PROCESS, Dependencies, Process
 from lazyops.binary.diagnosis.missing import explain_unmet, explain_versions
 from lazyops.binary.diagnosis.unresolved import explain_undefined
-from lazyops.binary.elf import PT_TLS, ElfFile, identity_at
+from lazyops.binary.elf import PT_LOAD, PT_TLS, ElfFile, identity_at
 from lazyops.binary.elf.dynamic import DF_1_NOOPEN, Dynamic
 from lazyops.binary.elf.linked import Linked, read_linked
 from lazyops.errors import LoadError, excerpt
 from lazyops.machine.cpu import CPU_HINT
 
 _UNDEFINED = re.compile(r"undefined symbol: ([^,]+)")
+_NO_MEMORY = re.compile("failed to map segment|cannot map zero-fill|Cannot allocate memory")
 _NOT_OPENED = "cannot open shared object file: No such file"
 
 
-def diagnose(path: str, loader_message: str) -> LoadError:
+def diagnose(path: str, loader_message: str, process: Process = THIS_PROCESS) -> LoadError:
     """The error to report for a library on which dlopen failed with this message."""
     try:
-        check_library(path)
-        error = _explain(Dependencies(read_linked(path)), loader_message)
+        check_library(path, process=process)
+        error = _explain(Dependencies(read_linked(path), process), loader_message)
     except LoadError as found:
         return LoadError(path, found.reason, found.detail, found.hint)
     return error or LoadError(
@@ -40,6 +42,8 @@ def diagnose(path: str, loader_message: str) -> LoadError:
 
 def _explain(dependencies: Dependencies, message: str) -> LoadError | None:
     root = dependencies.root
+    if _NO_MEMORY.search(message) and (limit := address_limit()):
+        return _explain_address_limit(dependencies, limit)
     for unmet in dependencies.unmet:
         if os.path.basename(unmet.name) in message:
             return explain_unmet(dependencies, unmet)
@@ -74,6 +78,27 @@ def _subject(linked: Linked) -> str:
     if linked.user is None:
         return "it"
     return f"{linked.user.needs(linked.name)}, and {excerpt(linked.path)}"
+
+
+def address_limit() -> str:
+    """The limit on address space that is in force, in words. Empty without one."""
+    for flag, limit in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
+        if (size := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+            return f"`ulimit {flag}` allows the whole process {size / 2**20:,.0f} MiB"
+    return ""
+
+
+def _explain_address_limit(dependencies: Dependencies, limit: str) -> LoadError:
+    size = 0
+    for linked in dependencies.libraries:
+        with ElfFile(linked.path) as elf:
+            size += sum(segment[6] for segment in elf.segments if segment[0] == PT_LOAD)
+    return LoadError(
+        dependencies.root.path,
+        "address_limit",
+        f"mapping it and its dependencies takes {size / 2**20:,.0f} MiB more, but {limit}",
+        "raise that limit, here or in the batch system: it counts addresses, not memory in use",
+    )
 
 
 def _explain_static_tls(root: Linked, culprit: Linked | None, message: str) -> LoadError:

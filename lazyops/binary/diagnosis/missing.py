@@ -6,7 +6,7 @@ import os
 import re
 
 from lazyops.binary.dependencies import Dependencies, Unmet, about_file
-from lazyops.binary.diagnosis.unresolved import PYTHON_HINT, THIS_PYTHON
+from lazyops.binary.diagnosis.unresolved import python_hint
 from lazyops.binary.elf import ElfFile
 from lazyops.binary.elf.dynamic import Dynamic, defined_versions
 from lazyops.binary.elf.linked import Linked
@@ -53,9 +53,10 @@ def explain_unmet(dependencies: Dependencies, unmet: Unmet) -> LoadError:
             return unmet.blame(error)
     path, name, user = dependencies.root.path, unmet.name, unmet.user
     python = re.match(r"libpython(\d+\.\d+)", os.path.basename(name))
-    if python and python[1] != THIS_PYTHON:
-        message = f"{user.needs(name)}: it is built for Python {python[1]}, not {THIS_PYTHON}"
-        return LoadError(path, "python_mismatch", message, PYTHON_HINT)
+    running = dependencies.process.python
+    if python and python[1] != running:
+        message = f"{user.needs(name)}: it is built for Python {python[1]}, not {running}"
+        return LoadError(path, "python_mismatch", message, python_hint(running))
 
     message, hint = f"{user.needs(name)}, which was not found", _INSTALL_HINT
     for pattern, whole, cure in _WELL_KNOWN:
@@ -110,7 +111,7 @@ def explain_versions(dependencies: Dependencies) -> LoadError | None:
     for linked in dependencies.libraries:
         for name in dict(linked.needed_versions):
             provider = dependencies.provider(name)
-            offered = _versions_in(provider.path) if provider else []
+            offered = versions_in(provider.path) if provider else []
             wanted = {version for other, version in linked.needed_versions if other == name}
             if provider and offered and (absent := wanted.difference(offered)):
                 version = max(absent, key=_numbers)
@@ -129,7 +130,7 @@ def _version_error(
     )
     if dependencies.loaded_path(name):
         for other, _ in dependencies.existing_candidates(name, user):
-            if version in _versions_in(other):
+            if version in versions_in(other):
                 hint = (
                     f"{excerpt(other)} has that version, but the other copy was loaded earlier: "
                     "load this library first, or name the newer copy in LD_PRELOAD"
@@ -142,7 +143,7 @@ def _version_error(
     return LoadError(dependencies.root.path, "symbol_version", message, hint)
 
 
-def _versions_in(path: str) -> list[str]:
+def versions_in(path: str) -> list[str]:
     try:
         with ElfFile(path) as elf:
             return defined_versions(Dynamic(elf))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
-import sys
 from collections.abc import Iterator
 
 from lazyops.binary.dependencies import Dependencies
@@ -17,23 +15,20 @@ from lazyops.errors import LoadError, excerpt
 MAX_SYMBOLS_SHOWN = 5
 MAX_NAMESAKES = 2000
 
-THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-PYTHON_HINT = f"install or build the library for Python {THIS_PYTHON}"
-
 # NumPy's two tables look like Python's own symbols.
 _PYTHON_SYMBOL = re.compile(r"_?Py(?!Array_|UFunc_)[A-Z_]")
 _PYTHON_TAG = re.compile(r"\.cpython-(\d)(\d+)")
+
+
+def python_hint(version: str) -> str:
+    return f"install or build the library for Python {version}"
 
 
 def explain_undefined(
     dependencies: Dependencies, user: Linked, reported: str | None
 ) -> LoadError | None:
     """The loader names only the first symbol, `reported`. None if every symbol is defined."""
-    linked_paths = _linked_paths(dependencies)
-    linked = {path: _defined(path) for path in linked_paths}
-    process = ctypes.CDLL(None)
-    unresolved = read_symbols(user.path).undefined.difference(*linked.values())
-    missing = sorted(symbol for symbol in unresolved if not _has_symbol(process, symbol))
+    process, missing = dependencies.process, unresolved_symbols(dependencies, user)
     if reported is not None:
         missing = [reported, *(symbol for symbol in missing if symbol != reported)]
     if not missing:
@@ -44,12 +39,15 @@ def explain_undefined(
         tag = _PYTHON_TAG.search(os.path.basename(user.path))
         version = f" ({tag[1]}.{tag[2]})" if tag else ""
         message = (
-            f"{user.needs(_listed(python_symbols))}, which Python {THIS_PYTHON} does not have: "
+            f"{user.needs(_listed(python_symbols))}, which Python {process.python} does not have: "
             f"it is built for another Python{version}"
         )
-        return LoadError(path, "python_mismatch", message, PYTHON_HINT)
+        return LoadError(path, "python_mismatch", message, python_hint(process.python))
 
-    others = {other: _defined(other) for other, _ in dependencies.loaded if other not in linked}
+    linked = {other: process.defined_in(other) for other in linked_paths(dependencies)}
+    others = {
+        other: process.defined_in(other) for other, _ in process.libraries() if other not in linked
+    }
     providers = {other: names for other, names in (linked | others).items() if other != user.path}
     for symbol in missing[:MAX_SYMBOLS_SHOWN]:
         if error := _explain_abi_mismatch(path, user, symbol, providers):
@@ -61,7 +59,14 @@ def explain_undefined(
     return LoadError(path, "undefined_symbol", message + remark, hint)
 
 
-def _linked_paths(dependencies: Dependencies) -> list[str]:
+def unresolved_symbols(dependencies: Dependencies, user: Linked) -> list[str]:
+    process = dependencies.process
+    defined = map(process.defined_in, linked_paths(dependencies))
+    unresolved = read_symbols(user.path).undefined.difference(*defined)
+    return sorted(symbol for symbol in unresolved if not process.defines(symbol))
+
+
+def linked_paths(dependencies: Dependencies) -> list[str]:
     """Every library in which the loader looks for symbols, besides the global ones."""
     libraries = list(dependencies.libraries)
     seen: set[str] = set()
@@ -72,21 +77,6 @@ def _linked_paths(dependencies: Dependencies) -> list[str]:
                 if provider := dependencies.provider(name):
                     libraries.append(provider)
     return [linked.path for linked in libraries]
-
-
-def _defined(path: str) -> frozenset[str]:
-    try:
-        return read_symbols(path).defined
-    except LoadError:
-        return frozenset()
-
-
-def _has_symbol(library: ctypes.CDLL, symbol: str) -> bool:
-    try:
-        library[symbol]
-    except (AttributeError, UnicodeError):
-        return False
-    return True
 
 
 def _listed(symbols: list[str]) -> str:

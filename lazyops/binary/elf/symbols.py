@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from struct import Struct
 
-from lazyops.binary.elf import ElfFile
+from lazyops.binary.elf import ET_DYN, ET_EXEC, ElfFile
 from lazyops.binary.elf.dynamic import (
     DT_GNU_HASH,
     DT_HASH,
@@ -17,6 +17,7 @@ from lazyops.binary.elf.dynamic import (
     DT_SYMTAB,
     Dynamic,
 )
+from lazyops.errors import LoadError
 
 MAX_SYMBOLS = 1 << 21
 MAX_STRING_TABLE_BYTES = 256 << 20
@@ -30,9 +31,12 @@ _CHUNK_BYTES = 24 << 10
 class Symbols:
     """Mangled names. `undefined` leaves out weak references, which may stay unresolved."""
 
-    __slots__ = ("defined", "undefined")
+    __slots__ = ("defined", "needed", "undefined")
 
-    def __init__(self, defined: frozenset[str], undefined: frozenset[str]) -> None:
+    def __init__(
+        self, defined: frozenset[str], undefined: frozenset[str], needed: list[str]
+    ) -> None:
+        self.needed = needed  # The libraries in which it expects the undefined ones.
         self.defined = defined
         self.undefined = undefined
 
@@ -40,6 +44,15 @@ class Symbols:
 def read_symbols(path: str) -> Symbols:
     with ElfFile(path) as elf:
         return symbols_of(Dynamic(elf))
+
+
+def defined_in(path: str) -> frozenset[str]:
+    """In a library or a program. Nothing is, in a file that cannot be read."""
+    try:
+        with ElfFile(path, (ET_DYN, ET_EXEC)) as elf:
+            return symbols_of(Dynamic(elf)).defined
+    except LoadError:
+        return frozenset()
 
 
 def symbols_of(dynamic: Dynamic) -> Symbols:
@@ -62,7 +75,7 @@ def symbols_of(dynamic: Dynamic) -> Symbols:
         if end < 0 or budget < 0:
             raise elf.damaged("the names of its symbols do not fit its string table")
         (defined if section else undefined).append(strings[start:end].decode("utf-8", "replace"))
-    return Symbols(frozenset(defined), frozenset(undefined))
+    return Symbols(frozenset(defined), frozenset(undefined), dynamic.needed)
 
 
 def _words(elf: ElfFile, address: int, count: int) -> memoryview:

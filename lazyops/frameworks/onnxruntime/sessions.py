@@ -91,7 +91,12 @@ def _no_provider(trigger: Trigger, operator: OnnxOperator) -> UnknownOpError:
     error = trigger.explain_miss(operator.name)
     if error.__cause__:
         return error
-    return UnknownOpError(
+    from lazyops.frameworks.providers import installed_providers
+
+    message = (
         f"no operator {operator.name!r} of version {operator.version}: neither ONNX Runtime nor "
         "any registered library has it"
+    )
+    return UnknownOpError(
+        "\n  ".join([message, *installed_providers(operator.name, "onnxruntime")])
     )

@@ -11,6 +11,7 @@ from lazyops.binary.contents import have_same_bytes, strings_in
 from lazyops.binary.elf.symbols import Symbols, read_symbols
 from lazyops.errors import LoadError
 from lazyops.frameworks.base import FrameworkKind
+from lazyops.frameworks.torch.clashes import CLASH_HINT, links_to_torch
 from lazyops.kinds.base import Declared, OnDemand
 from lazyops.kinds.native import dlopen
 
@@ -29,7 +30,8 @@ class TorchKind(FrameworkKind):
 
     @staticmethod
     def recognises_symbols(symbols: Symbols) -> bool:
-        return any(name.startswith(_REGISTRARS) for name in symbols.undefined)
+        registers = any(name.startswith(_REGISTRARS) for name in symbols.undefined)
+        return registers or links_to_torch(symbols.needed)
 
     def declare(self, path: str) -> None:
         self.path = path
@@ -44,7 +46,7 @@ class TorchKind(FrameworkKind):
             "duplicate_op",
             f"it would abort the process: another library has already registered "
             f"{' or '.join(namespaces)} with torch",
-            "load one build of it only; one that adds to a namespace needs TORCH_LIBRARY_FRAGMENT",
+            CLASH_HINT,
         )
 
     def load(self, path: str) -> OnDemand:

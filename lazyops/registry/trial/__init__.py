@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from lazyops._native import dl
 from lazyops.binary.elf.symbols import read_symbols
 from lazyops.errors import LoadError
+from lazyops.kinds import MODULE, bundled
 from lazyops.kinds.base import Declared
-from lazyops.machine.children import Outcome, Report, run_child
+from lazyops.machine.children import Outcome, Report, python_command, run_child
 from lazyops.registry.trial import passes
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
 # For starting Python, importing a framework and replaying, which are not the library's doing.
 SETUP_TIMEOUT_SECONDS = 120.0
 
-_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from {}.child import main; main()"
 _HINTS = {
     "init_hang": "if it is only slow, allow more with isolate=SECONDS or LAZYOPS_ISOLATE_TIMEOUT",
     "init_exit": "it ends the process when it misses something: check its settings and licence",
@@ -31,9 +31,16 @@ def require_trial(path: str, kind: str, isolate: bool | float, suspicion: LoadEr
     """Raise LoadError unless it passes a trial, or has passed one that still holds."""
     loaded = _loaded_paths()
     try:
-        if not passes.has_passed(path, kind, loaded):
-            report = _try(path, kind, None if isolate is True else isolate, loaded)
-            passes.remember(path, kind, loaded, report["files"])
+        if passes.has_passed(path, kind, loaded):
+            return
+        timeout = None if isolate is True else isolate
+        if kind == MODULE:
+            from lazyops.packages.check import try_module
+
+            files = try_module(path, timeout or _timeout_setting(path), loaded)
+        else:
+            files = _try(path, kind, timeout, loaded)["files"]
+        passes.remember(path, kind, loaded, files)
     except LoadError as error:
         if suspicion and error.reason == "init_crash":
             raise suspicion from error
@@ -41,17 +48,17 @@ def require_trial(path: str, kind: str, isolate: bool | float, suspicion: LoadEr
 
 
 def try_in_child(
-    path: str, kind: str | None = None, timeout: float | None = None
+    path: str, kind: str | None = None, timeout: float | None = None, after: Sequence[str] = ()
 ) -> dict[tuple[str, str], Declared]:
     """The operators that it has once loaded. Nothing is loaded here, and no earlier pass counts."""
-    report = _try(path, kind, timeout, _loaded_paths())
+    report = _try(path, kind, timeout, [*_loaded_paths(), *after])
     return {(name, engine): Declared(*rest) for name, engine, *rest in report["operators"]}
 
 
 def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) -> Report:
     replay = [other for other in loaded if os.path.realpath(other) != os.path.realpath(path)]
+    timeout = timeout or _timeout_setting(path) or DEFAULT_TIMEOUT_SECONDS
     try:
-        timeout = timeout or _default_timeout()
         outcome = _run({"path": path, "kind": kind, "replay": replay}, timeout)
     except Exception as error:
         raise _trial_failed(path, f"{type(error).__name__}: {error}") from error
@@ -64,8 +71,9 @@ def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) 
             reason, ending = outcome.ending(timeout)
             said = outcome.last_words and f"; its last words: {outcome.last_words}"
             hint = _HINTS.get(outcome.status or 0, _HINTS[reason])
-            raise LoadError(
-                path, reason, f"its initialisation {ending} in a trial load{said}", hint
+            message = f"its initialisation {ending} in a trial load{said}"
+            raise bundled().explain_crash(
+                LoadError(path, reason, message, hint), outcome.output, replay
             )
         case [*_, {"stage": "replaying", "path": other}]:
             # It works here, so it only misses something that this program did before.
@@ -74,22 +82,20 @@ def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) 
 
 
 def _run(job: Report, timeout: float) -> Outcome:
-    # The child is to load what it is told to, and not what these would add.
-    unwanted = ("LAZYOPS_LIBRARIES", "LAZYOPS_EAGER", "LAZYOPS_ISOLATE")
-    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
     job |= {"shared": _global_providers(job["path"]), "lifetime": SETUP_TIMEOUT_SECONDS + timeout}
-    # With -u, C's stdout holds nothing back that a crash would lose.
-    command = [sys.executable, "-Puc", _CHILD.format(__name__), *map(str, sys.path)]
-    limits = {None: SETUP_TIMEOUT_SECONDS, "loading": timeout}
-    return run_child(command, job, environment, lambda report: limits.get(report.get("stage")))
+    command, limits = (
+        python_command(f"{__name__}.child"),
+        {None: SETUP_TIMEOUT_SECONDS, "loading": timeout},
+    )
+    return run_child(command, job, os.environ, lambda report: limits.get(report.get("stage")))
 
 
-def _default_timeout() -> float:
-    text = os.environ.get("LAZYOPS_ISOLATE_TIMEOUT") or DEFAULT_TIMEOUT_SECONDS
+def _timeout_setting(path: str) -> float | None:
+    text = os.environ.get("LAZYOPS_ISOLATE_TIMEOUT")
     with suppress(ValueError):
-        if float(text) > 0:
-            return float(text)
-    raise ValueError(f"LAZYOPS_ISOLATE_TIMEOUT is {text!r}, not a number of seconds")
+        if not text or float(text) > 0:
+            return float(text) if text else None
+    raise _trial_failed(path, f"LAZYOPS_ISOLATE_TIMEOUT is {text!r}, not a number of seconds")
 
 
 def _loaded_paths() -> list[str]:

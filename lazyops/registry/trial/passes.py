@@ -49,6 +49,7 @@ def _identity(path: str) -> list[int] | None:
 def _record_path(path: str, kind: str) -> str:
     # Machines with different CPUs may share a home folder.
     setting = os.uname().nodename, sys.executable, os.environ.get("LD_LIBRARY_PATH")
-    name = hashlib.sha256(ascii((_FORMAT, path, kind, setting)).encode()).hexdigest()
+    search = () if "/" in path else sys.path  # Which module a name stands for.
+    name = hashlib.sha256(ascii((_FORMAT, path, kind, setting, *search)).encode()).hexdigest()
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(cache, "lazyops", "trials", name)

@@ -1,0 +1,168 @@
+"""The verdict on a wheel, a zip, a folder or a library, from reading it. Nothing in it is run."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lazyops.binary.checks import check_library
+from lazyops.binary.dependencies import Dependencies
+from lazyops.binary.diagnosis.missing import explain_versions
+from lazyops.binary.diagnosis.unresolved import unresolved_symbols
+from lazyops.binary.elf.linked import read_linked
+from lazyops.errors import LoadError
+from lazyops.machine.environment import (
+    EXTENSION_TAG,
+    NATIVE_FILE,
+    Distribution,
+    Environment,
+    files_under,
+)
+from lazyops.packages import hazards
+from lazyops.packages.builds import built_for_numpy_1, foreign_build, misfit
+from lazyops.packages.check import Verdict
+from lazyops.packages.cures import explain_load, unmet_requirements
+from lazyops.packages.observe import OtherProcess
+
+MAX_UNPACKED_BYTES = 32 << 30
+
+# Whoever loads such a file, and whatever is loaded before it, it fails.
+_BROKEN = ("truncated", "damaged", "empty", "not_elf")
+
+
+def check_bundle(path: str, environment: Environment) -> Verdict:
+    verdict = Verdict(path)
+    if not path.endswith((".whl", ".zip")) or os.path.isdir(path):
+        _examine(verdict, path, environment)
+        return verdict
+    with tempfile.TemporaryDirectory(prefix="lazyops-") as folder:
+        try:
+            _unpack(path, folder)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            message = f"the archive is cut off or damaged ({error})"
+            verdict.error = LoadError(path, "damaged", message, "download or build it again")
+        except LoadError as error:
+            verdict.error = error
+        else:
+            _examine(verdict, os.path.realpath(folder), environment)
+    return verdict
+
+
+def _unpack(path: str, folder: str) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = [
+            each
+            for each in archive.infolist()
+            if NATIVE_FILE.fullmatch(each.filename) or ".dist-info/" in each.filename
+        ]
+        size = sum(each.file_size for each in members)
+        if size > min(MAX_UNPACKED_BYTES, shutil.disk_usage(folder).free):
+            message = f"its libraries unpack to {size:,} bytes, more than there is room for"
+            raise LoadError(path, "too_large", message, "unpack it yourself, and check the folder")
+        archive.extractall(folder, members)
+
+
+class _Trusting(OtherProcess):
+    """Nothing shows what a package loads before what, so any library at hand may be there."""
+
+    def __init__(self, environment: Environment, bundled: Sequence[str]) -> None:
+        super().__init__(environment, environment.libraries)
+        self._environment, self._bundled = environment, bundled
+
+    def in_view(self, name: str) -> list[str]:
+        paths = (*self._bundled, *self._environment.files_named(name))
+        return [path for path in paths if os.path.basename(path) == name]
+
+
+def _examine(verdict: Verdict, folder: str, environment: Environment) -> None:
+    everything = list(files_under(folder)) if os.path.isdir(folder) else [folder]
+    files = list(filter(NATIVE_FILE.fullmatch, everything))
+    # A Lambda layer has its packages in python/, or further down.
+    roots = sorted(
+        {
+            os.path.dirname(os.path.dirname(path))
+            for path in everything
+            if path.endswith(".dist-info/METADATA")
+        }
+    )
+    environment = replace(environment, path=[*roots, *environment.path])
+    owners = [each for each in environment.every_distribution if each.root in roots]
+    groups: dict[Distribution | None, list[str]] = {}
+    for path in files:
+        owner = environment.owner_of(path)
+        groups.setdefault(owner if owner in owners else None, []).append(path)
+    process, errors = _Trusting(environment, files), []
+    for owner, paths in groups.items():
+        error, remarks = _examine_package(owner, paths, process, environment)
+        errors += [error] if error else []
+        verdict.warnings += (
+            f"{each.library}: {each.detail}" for each in remarks if each is not error
+        )
+    verdict.warnings += (f"{each.library}: {each.detail}" for each in errors[1:])
+    verdict.warnings += hazards.executable_stacks(files) if files else ["it holds no native file"]
+    verdict.version = owners[0].version if len(owners) == 1 else ""
+    verdict.libraries = files
+    for cause in errors[:1]:
+        verdict.error = LoadError(
+            verdict.name, cause.reason, f"{cause.library}: {cause.detail}", cause.hint
+        )
+    # Paths are told as they are inside it.
+    verdict.warnings = [each.replace(f"{folder}/", "") for each in verdict.warnings]
+    if error := verdict.error:
+        error.detail, error.hint = (
+            each.replace(f"{folder}/", "") for each in (error.detail, error.hint)
+        )
+
+
+def _examine_package(
+    owner: Distribution | None, paths: list[str], process: _Trusting, environment: Environment
+) -> tuple[LoadError | None, list[LoadError]]:
+    """Its error, and every file's fault. A package may hold builds that it never tries."""
+    if foreign := foreign_build(paths, owner.tags if owner else [], environment):
+        return foreign, []
+    fitting = [path for path in paths if not misfit(path, environment)]
+    faults = {path: fault for path in fitting if (fault := _fault_of(path, process, environment))}
+    remarks = list(faults.values())
+    if broken := [fault for fault in remarks if fault.reason in _BROKEN]:
+        return broken[0], remarks
+    # What would come with an absent requirement, or with a GPU's driver, cannot be judged.
+    absent = (
+        [wanted.name for wanted, there in unmet_requirements(owner, environment) if not there]
+        if owner
+        else []
+    )
+    for fault in remarks:
+        if fault.reason == "missing_dependency" and absent:
+            fault.detail += (
+                f"; it may come with {' or '.join(absent[:3])}, which is not installed here"
+            )
+        if fault.reason == "missing_dependency" and (absent or "CUDA driver" in fault.detail):
+            del faults[fault.library]
+    needed = list(filter(EXTENSION_TAG.search, fitting)) or fitting
+    return (
+        faults[needed[0]] if needed and all(path in faults for path in needed) else None
+    ), remarks
+
+
+def _fault_of(path: str, process: _Trusting, environment: Environment) -> LoadError | None:
+    try:
+        check_library(path, process=process)
+        linked = Dependencies(read_linked(path), process)
+        if linked.unmet:
+            return explain_load(path, linked.unmet[0].name, process, environment)
+        if error := explain_versions(linked):
+            return error
+        if not EXTENSION_TAG.search(path):
+            return None  # A plain library may count on the symbols of whoever loads it.
+        for symbol in unresolved_symbols(linked, linked.root)[:1]:
+            return explain_load(path, f"{path}: undefined symbol: {symbol}", process, environment)
+        return built_for_numpy_1(path, environment)
+    except LoadError as error:
+        # Linux packages do hold linker scripts, and links that a zip has turned into text.
+        is_link = "linker script" in error.detail or "symbolic link" in error.detail
+        return None if is_link or error.reason == "not_shared" else error

@@ -1,0 +1,174 @@
+"""The verdict on an installed package, from importing it in a child process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from lazyops.binary.elf import identity_at
+from lazyops.errors import LoadError
+from lazyops.machine.environment import Distribution, Environment, normalised
+from lazyops.packages import hazards
+from lazyops.packages.builds import foreign_build
+from lazyops.packages.causes import (
+    Failure,
+    about,
+    explain_death,
+    explain_exception,
+    failures_in,
+    said,
+)
+from lazyops.packages.cures import with_reinstall
+from lazyops.packages.observe import DEFAULT_TIMEOUT_SECONDS, Observation, environment_of, observe
+
+
+@dataclass
+class Verdict:
+    name: str
+    version: str = ""
+    error: LoadError | None = None
+    warnings: list[str] = field(default_factory=list)
+    # Its own native files that the verdict rests on, and every file that importing it read.
+    libraries: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+
+def check_name(name: str, environment: Environment, seconds: float | None = None) -> Verdict:
+    """`name` is a distribution's or a module's."""
+    distribution = environment.distributions.get(normalised(name))
+    is_module = all(map(str.isidentifier, name.split(".")))
+    if distribution and not (is_module and name in distribution.modules):
+        return check_modules(
+            name, distribution.main_modules(), [distribution], environment, seconds
+        )
+    verdict = Verdict(name, error=LoadError(name, "not_found", "no package has that name"))
+    if is_module:
+        verdict = check_modules(name, [name], environment.providers_of(name), environment, seconds)
+    if verdict.error and verdict.error.reason == "not_found" and not verdict.version:
+        verdict.error.hint = _nearest(name, environment)
+    return verdict
+
+
+def is_installed(name: str, environment: Environment) -> bool:
+    return normalised(name) in environment.distributions or bool(environment.providers_of(name))
+
+
+def _nearest(name: str, environment: Environment) -> str:
+    installed = environment.distributions.values()
+    names = {normalised(each): each for one in installed for each in (*one.modules, one.name)}
+    nearest = [names[each] for each in get_close_matches(normalised(name), names, cutoff=0.7)]
+    if nearest:
+        return f"did you mean {' or '.join(nearest)}?"
+    return f"install it for {environment.executable}, or choose another Python with --python"
+
+
+def check_modules(
+    name: str,
+    modules: Sequence[str],
+    owners: Sequence[Distribution],
+    environment: Environment,
+    seconds: float | None = None,
+    replay: Sequence[str] = (),
+) -> Verdict:
+    """The files of `owners`, and those in the modules' folders, count as the package's own."""
+    verdict = Verdict(name, owners[0].version if owners else "")
+    for owner in owners[:1]:
+        if cause := foreign_build(owner.native_files, owner.tags, environment):
+            verdict.error = about(name, with_reinstall(cause, environment), environment)
+            return verdict
+    if not modules:
+        return verdict
+    try:
+        seen = observe(modules, environment, seconds or DEFAULT_TIMEOUT_SECONDS, replay)
+    except Exception as error:
+        message = f"a child process could not be run for it: {type(error).__name__}: {error}"
+        verdict.error = LoadError(name, "trial_failed", message, f"check {environment.executable}")
+        return verdict
+    _judge(verdict, seen, modules, owners, environment)
+    return verdict
+
+
+def try_module(name: str, seconds: float | None, replay: Sequence[str]) -> dict[str, object]:
+    """A trial load. Raises LoadError, or returns the identity of each file that it rested on."""
+    environment = environment_of()
+    owners = environment.providers_of(name)
+    verdict = check_modules(name, [name], owners, environment, seconds, replay)
+    if verdict.error:
+        raise verdict.error
+    # A folder changes when a file is added, which an import may then find.
+    paths = [name, *verdict.files, *(owner.root for owner in owners)]
+    return {path: (identity := identity_at(path)) and list(identity) for path in paths}
+
+
+def _judge(
+    verdict: Verdict,
+    seen: Observation,
+    modules: Sequence[str],
+    owners: Sequence[Distribution],
+    environment: Environment,
+) -> None:
+    name, done = verdict.name, seen.last("done")
+    origins = [done["files"][each] for each in modules if each in done.get("files", ())]
+    folders = [
+        os.path.join(root, *each.split("."), "") for each in modules for root in environment.path
+    ]
+    folders += [path.removesuffix("__init__.py") for path in origins]
+    recorded = {path for owner in owners for path in owner.native_files}
+
+    def is_own(path: str) -> bool:
+        return "/" in path and (
+            os.path.abspath(path) in recorded or os.path.abspath(path).startswith(tuple(folders))
+        )
+
+    # A file that is not there was only looked for, unless it was installed.
+    failures = failures_in(seen, environment)
+    tried = [each for each in failures if os.path.lexists(each.path) or each.path in recorded]
+    own = [each for each in tried if is_own(each.path)]
+    raised = seen.last("import failed")
+    if not done:
+        verdict.error = explain_death(name, seen, environment)
+    elif raised:
+        chain = raised["chain"]
+        quoted = [each for each in failures if each.is_quoted_in(chain)]
+        if culprits := [each for each in quoted if each in tried] or own or quoted:
+            ending = "" if culprits[0] in quoted else f"; the import raised {said(chain)[:300]}"
+            verdict.error = _blame(name, culprits[0], environment, ending)
+        else:
+            verdict.error = explain_exception(raised["module"], chain, environment)
+        verdict.error.library = name
+    elif own:
+        verdict.error = _blame(name, own[0], environment, "; the import goes on without it")
+    else:
+        others = (each for each in tried if environment.owner_of(each.path))
+        verdict.warnings += (_blame(name, each, environment, "").detail for each in others)
+    loaded = seen.trace.libraries
+    verdict.libraries = [os.path.abspath(path) for path in loaded if is_own(path)]
+    verdict.files = [*loaded, *done.get("files", {}).values()]
+    verdict.warnings += (*hazards.two_openmp_runtimes(loaded), *hazards.executable_stacks(loaded))
+    if done.get("libgomp"):
+        verdict.warnings.append(f"on import, {hazards.fork_after_libgomp(done['libgomp'])}")
+    verdict.warnings += _shadowed_copies(owners, origins, environment)
+
+
+def _blame(name: str, failure: Failure, environment: Environment, ending: str) -> LoadError:
+    return about(name, failure.explain(environment), environment, ending)
+
+
+def _shadowed_copies(
+    owners: Sequence[Distribution], origins: Sequence[str], environment: Environment
+) -> list[str]:
+    """Python has imported something other than the package that is installed."""
+    if not owners or owners[0].is_editable:
+        return []
+    first = owners[0]
+    variable = [
+        os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(":") if each
+    ]
+    return [
+        f"{origin} shadows {first} in {first.root}"
+        + (", because of PYTHONPATH" if origin.startswith(tuple(variable)) else "")
+        for origin in origins
+        if not origin.startswith(first.root + "/")
+    ]
