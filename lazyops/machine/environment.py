@@ -88,7 +88,9 @@ class Distribution:
         # An editable install records only its finder.
         real = [name for name in sound if not name.startswith(("__editable__", "_editable"))]
         real = [name for name in real if name.partition(".")[0] not in _STRAYS] or real
-        return sorted(real) or self.read("top_level.txt").split()
+        if self.is_editable:
+            real += filter(str.isidentifier, self.read("top_level.txt").split())
+        return sorted(set(real))
 
     def main_modules(self) -> list[str]:
         """What its users import: its namesake, and any public package that holds native code."""

@@ -162,12 +162,12 @@ def main() -> None:
         report("replaying", path=path)
         with suppress(OSError):
             __import__("ctypes").CDLL(path)
-    intercept(
-        lambda path, expected: None,
-        lambda path, error: (
-            error and report("load failed", path=path, chain=describe_exception(error))
-        ),
-    )
+
+    def note_failure(path: str, error: Exception | None) -> None:
+        if error is not None:
+            report("load failed", path=path, chain=describe_exception(error))
+
+    intercept(lambda path, expected: None, note_failure)
     for name in job["modules"]:
         report("importing", module=name)
         try:

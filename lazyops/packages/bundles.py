@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -31,6 +32,8 @@ from lazyops.packages.observe import OtherProcess
 
 MAX_UNPACKED_BYTES = 32 << 30
 
+# Without INSTALLER, no cure offers to install into the temporary folder.
+_RECORDS = re.compile(r"\.dist-info/(METADATA|RECORD|WHEEL)$")
 # Whoever loads such a file, and whatever is loaded before it, it fails.
 _BROKEN = ("truncated", "damaged", "empty", "not_elf")
 
@@ -58,7 +61,7 @@ def _unpack(path: str, folder: str) -> None:
         members = [
             each
             for each in archive.infolist()
-            if NATIVE_FILE.fullmatch(each.filename) or ".dist-info/" in each.filename
+            if NATIVE_FILE.fullmatch(each.filename) or _RECORDS.search(each.filename)
         ]
         size = sum(each.file_size for each in members)
         if size > min(MAX_UNPACKED_BYTES, shutil.disk_usage(folder).free):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from lazyops.binary.checks import check_library
 from lazyops.binary.dependencies import THIS_PROCESS, Process
 from lazyops.binary.diagnosis import address_limit
 from lazyops.errors import LoadError
+from lazyops.machine.cpu import CPU_HINT
 from lazyops.machine.environment import Environment, normalised
 from lazyops.packages.agent import describe_exception
 from lazyops.packages.builds import built_for_numpy_1, unimportable
@@ -188,13 +190,12 @@ def explain_death(name: str, seen: Observation, environment: Environment) -> Loa
             return about(
                 name, with_reinstall(error, environment), environment, f", so the import {ending}"
             )
+    hint = CPU_HINT if outcome.status == -signal.SIGILL else _CRASH_HINTS[reason]
     if limit := address_limit():
         words += f"; {limit}"
     if load := trace.unfinished:
-        cause = LoadError(
-            load.started, reason, f"its initialisation {ending}{words}", _CRASH_HINTS[reason]
-        )
+        cause = LoadError(load.started, reason, f"its initialisation {ending}{words}", hint)
         return about(name, explain_crash(cause, outcome.output, load.beside), environment)
     loaded = [load.path for load in trace.loads if load.has_succeeded]
     after = f" (the last library that it loaded was {loaded[-1]})" if loaded else ""
-    return LoadError(name, reason, f"importing it {ending}{after}{words}", _CRASH_HINTS[reason])
+    return LoadError(name, reason, f"importing it {ending}{after}{words}", hint)

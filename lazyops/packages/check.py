@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from lazyops.binary.elf import identity_at
+from lazyops.binary.elf.linked import read_linked
 from lazyops.errors import LoadError
-from lazyops.machine.environment import Distribution, Environment, normalised
+from lazyops.machine.environment import (
+    NATIVE_FILE,
+    Distribution,
+    Environment,
+    files_under,
+    normalised,
+)
 from lazyops.packages import hazards
 from lazyops.packages.builds import foreign_build
 from lazyops.packages.causes import (
@@ -43,10 +51,10 @@ def check_name(name: str, environment: Environment, seconds: float | None = None
         return check_modules(
             name, distribution.main_modules(), [distribution], environment, seconds
         )
-    verdict = Verdict(name, error=LoadError(name, "not_found", "no package has that name"))
+    verdict = Verdict(name, error=LoadError(name, "not_found", f"nothing is installed as {name!r}"))
     if is_module:
         verdict = check_modules(name, [name], environment.providers_of(name), environment, seconds)
-    if verdict.error and verdict.error.reason == "not_found" and not verdict.version:
+    if verdict.error and verdict.error.reason == "not_found" and name in verdict.error.detail:
         verdict.error.hint = _nearest(name, environment)
     return verdict
 
@@ -57,11 +65,21 @@ def is_installed(name: str, environment: Environment) -> bool:
 
 def _nearest(name: str, environment: Environment) -> str:
     installed = environment.distributions.values()
-    names = {normalised(each): each for one in installed for each in (*one.modules, one.name)}
+    known = [each for one in installed for each in (*one.modules, one.name)]
+    package = name.rpartition(".")[0]
+    for folder in _folders_of([package] if package else [], environment):
+        known += (each.name for each in pkgutil.iter_modules([folder], f"{package}."))
+    names = {normalised(each): each for each in known}
     nearest = [names[each] for each in get_close_matches(normalised(name), names, cutoff=0.7)]
     if nearest:
         return f"did you mean {' or '.join(nearest)}?"
     return f"install it for {environment.executable}, or choose another Python with --python"
+
+
+def _folders_of(modules: Sequence[str], environment: Environment) -> list[str]:
+    return [
+        os.path.join(root, *each.split("."), "") for each in modules for root in environment.path
+    ]
 
 
 def check_modules(
@@ -74,11 +92,29 @@ def check_modules(
 ) -> Verdict:
     """The files of `owners`, and those in the modules' folders, count as the package's own."""
     verdict = Verdict(name, owners[0].version if owners else "")
-    for owner in owners[:1]:
-        if cause := foreign_build(owner.native_files, owner.tags, environment):
-            verdict.error = about(name, with_reinstall(cause, environment), environment)
-            return verdict
+    if owners:
+        files, tags = owners[0].native_files, owners[0].tags
+    else:  # It was copied into place, with no record.
+        folders = [
+            each
+            for each in _folders_of(modules, environment)
+            if os.path.isfile(f"{each}__init__.py")
+        ]
+        files, tags = (
+            [
+                path
+                for each in folders[:1]
+                for path in files_under(each)
+                if NATIVE_FILE.fullmatch(path)
+            ],
+            [],
+        )
+    if cause := foreign_build(files, tags, environment):
+        verdict.error = about(name, with_reinstall(cause, environment), environment)
+        return verdict
+    verdict.libraries = list(files)
     if not modules:
+        verdict.warnings += _spoilt_files(files, environment)
         return verdict
     try:
         seen = observe(modules, environment, seconds or DEFAULT_TIMEOUT_SECONDS, replay)
@@ -87,6 +123,8 @@ def check_modules(
         verdict.error = LoadError(name, "trial_failed", message, f"check {environment.executable}")
         return verdict
     _judge(verdict, seen, modules, owners, environment)
+    if not verdict.error:
+        verdict.warnings += _spoilt_files(files, environment)
     return verdict
 
 
@@ -111,10 +149,8 @@ def _judge(
 ) -> None:
     name, done = verdict.name, seen.last("done")
     origins = [done["files"][each] for each in modules if each in done.get("files", ())]
-    folders = [
-        os.path.join(root, *each.split("."), "") for each in modules for root in environment.path
-    ]
-    folders += [path.removesuffix("__init__.py") for path in origins]
+    folders = _folders_of(modules, environment)
+    folders += (path.removesuffix("__init__.py") for path in origins)
     recorded = {path for owner in owners for path in owner.native_files}
 
     def is_own(path: str) -> bool:
@@ -150,6 +186,19 @@ def _judge(
     if done.get("libgomp"):
         verdict.warnings.append(f"on import, {hazards.fork_after_libgomp(done['libgomp'])}")
     verdict.warnings += _shadowed_copies(owners, origins, environment)
+    for other in owners[1:]:
+        if shared := set(other.native_files).intersection(owners[0].native_files):
+            verdict.warnings.append(f"{owners[0]} and {other} both install {min(shared)}: keep one")
+
+
+def _spoilt_files(files: Sequence[str], environment: Environment) -> Iterator[str]:
+    """The import did not try these, but a later call may."""
+    for path in files:
+        try:
+            read_linked(path)
+        except LoadError as error:
+            if error.reason in ("truncated", "damaged"):
+                yield about("", error, environment, "; the import does not try it").detail
 
 
 def _blame(name: str, failure: Failure, environment: Environment, ending: str) -> LoadError:

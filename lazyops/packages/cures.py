@@ -228,6 +228,8 @@ def _built_for_another(
             command = environment.install_command(base, f"{base.name}=={named[1]}.*")
         elif symbol and _has_kin_of(symbol, linked.process.defined_in(path)):
             built_for, command = f"another version of {base.name}", None
+        elif any(_stem(each.name) == _stem(path) for each in linked.unmet):
+            built_for, command = f"another build of {base.name}", None
         else:
             continue
         detail = f"it is built for {built_for}, but {base} is installed: {error.detail}"
@@ -236,6 +238,12 @@ def _built_for_another(
             error.library, error.reason, detail, f"{hint}, or {command}" if command else hint
         )
     return None
+
+
+def _stem(path: str) -> str:
+    """libacme_cuda.so and libacme_cpu.so are parts of one thing. libacme.so.1 is a version."""
+    name = os.path.basename(path)
+    return name.partition("_")[0] if "_" in name else name
 
 
 def _has_kin_of(symbol: str, defined: frozenset[str]) -> bool:

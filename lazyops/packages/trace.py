@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from lazyops.binary.elf.linked import try_linked
+
 _LINE = re.compile(
     r"\s*(?P<pid>\d+):\t(?:"
     r"file=(?P<name>.*) \[\d+\];  (?P<event>dynamically loaded|needed|generating|destroying).*"
@@ -48,6 +50,8 @@ class Trace:
             for load in self.loads
             if not (load.has_succeeded or load.started)
             if (os.path.realpath(load.path) if "/" in load.path else load.path) not in loaded
+            # A sound file that was never mapped was only asked after, with RTLD_NOLOAD.
+            if load.is_mapped or not try_linked(load.path)
         ]
 
     @property
@@ -69,6 +73,8 @@ def read_trace(lines: Iterable[str], pid: int) -> Trace:
             trace.loads.append(asked := Load(name, trace.libraries[:]))
         elif found["tried"]:
             tried = found["tried"]
+            if asked and not asked.is_mapped and "/" not in asked.path and os.path.lexists(tried):
+                asked.path = tried
         elif found["started"]:
             trace.libraries.append(found["started"])
             if asked:
@@ -80,7 +86,7 @@ def read_trace(lines: Iterable[str], pid: int) -> Trace:
             # Without "calling init", it was a second name for a library that is there already.
             if running and running[-1].path == found["opened"]:
                 running.pop().has_succeeded = True
-            elif asked and _is_same(asked.path if "/" in asked.path else tried, found["opened"]):
+            elif asked and os.path.realpath(asked.path) == os.path.realpath(found["opened"]):
                 asked.has_succeeded, asked = True, None
         elif asked and event == "generating":
             if not asked.is_mapped:
@@ -93,7 +99,3 @@ def read_trace(lines: Iterable[str], pid: int) -> Trace:
         elif event == "destroying":
             asked = None
     return trace
-
-
-def _is_same(path: str, other: str) -> bool:
-    return os.path.realpath(path) == os.path.realpath(other)

@@ -81,6 +81,11 @@ def test_an_operator_that_nothing_has():
         lazyops.onnx_session_options(model, registry=registry)
 
 
+def test_an_unregistered_package_that_has_the_operator_is_named():
+    with pytest.raises(lazyops.UnknownOpError, match=r"onnxruntime.extensions \S+ has .*Upper in"):
+        lazyops.onnx_session_options(UPPER, registry=lazyops.Registry())
+
+
 def test_isolation_covers_the_registration(tmp_path):
     library = lazyops.Registry().register(stand_in(tmp_path / "libx.so", "abort();"), isolate=True)
     with pytest.raises(lazyops.LoadError, match="SIGABRT"):

@@ -1,6 +1,7 @@
 """Each test has a process of its own, since torch never forgets a namespace."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import textwrap
 import pytest
 
 from support import run_python
-from support.frameworks import TORCH_FRAGMENT_SOURCE, build_torch_library, cut_copy
+from support.cli import lazyops_command, succeed_with_json
+from support.frameworks import TORCH_FRAGMENT_SOURCE, build_torch_library, cut_copy, package_folder
+from support.packages import Site
 
 PROLOGUE = """
 import pickle, sys, warnings, lazyops
@@ -257,3 +260,54 @@ def test_a_torch_that_defeats_the_hook_gets_a_warning(run):
         """
     )
     assert "torch.ops.myns cannot load its libraries" in printed
+
+
+@pytest.mark.parametrize("first", ["", "import torch"])
+def test_a_library_needs_no_kind_and_no_promise(folder, first):
+    program = """
+        names = ("libcut.so", "libother.so", "libmyns.so", "libfragment.so")
+        cut, other, library, fragment = map(lazyops.register, names)
+        lazyops.set_error_handler(lambda error: None)
+        import torch
+        assert not hasattr(torch.ops.aten, "absent") and not is_mapped("libmyns.so")
+        print(torch.ops.myns.twice(torch.ones(1)).item(), torch.ops.myns.twice(4), other.state)
+        try:
+            torch.ops.absent.thing
+        except AttributeError as error:
+            print(error.__cause__.reason, other.state)
+    """
+    printed = run_python(first + PROLOGUE + textwrap.dedent(program), cwd=folder, timeout=280)
+    assert printed.split() == ["2.0", "8", "pending", "truncated", "loaded"]
+
+
+def test_two_libraries_that_define_one_namespace(folder, tmp_path):
+    names = ["libmyns.so", "libfragment.so", "librebuilt.so"]
+    records = json.loads(lazyops_command("check", *names, "--json", cwd=folder).stdout)
+    assert [record["ok"] for record in records] == [True, True, False]
+    assert "libmyns.so has already registered myns" in records[2]["error"]["message"]
+
+    site = Site(tmp_path / "site")
+    loads = (f"torch.ops.load_library({str(folder / name)!r})\n" for name in names)
+    site.install("import torch\n" + "".join(loads))
+    found = site.check()
+    assert found["reason"] == "duplicate_op"
+    assert re.search(r"librebuilt\.so: .*libmyns\.so has already registered myns", found["text"])
+
+
+def test_an_extension_that_only_links_to_torch_is_judged_with_torch_in_view(tmp_path):
+    flags = ["-Wl,--no-as-needed", f"-L{package_folder('torch')}/lib", "-lc10"]
+    path = Site(tmp_path).extension("", *flags)
+    assert succeed_with_json("check", path)[0]["ok"]
+    assert all(each["path"] for each in succeed_with_json("inspect", path)["dependencies"])
+
+
+def test_an_unknown_operator_of_a_model_names_the_package_that_has_it(
+    folder, saved_models, tmp_path
+):
+    site = Site(tmp_path / "site")
+    (site.folder / "kernels").mkdir()
+    shutil.copy(folder / "libmyns.so", site.folder / "kernels")
+    site.install("", "acme-kernels", "kernels")
+    program = "import lazyops\ntry: lazyops.load_for('script.pt')\nexcept Exception as e: print(e)"
+    printed = run_python(program, cwd=folder, env=site.environment())
+    assert f"acme-kernels 1.0 has myns::opaque in {site.folder}/kernels/libmyns.so" in printed
