@@ -48,6 +48,15 @@ def wants_executable_stack(path: str) -> bool:
     return HOST_MACHINE == X86_64 if stack is None else bool(stack[1] & PF_X)
 
 
+def has_gpu_code(path: str) -> bool:
+    """Cheap enough to ask before every load. False for what is not a readable shared library."""
+    try:
+        with ElfFile(path) as elf:
+            return elf.gpu_table() is not None
+    except LoadError:
+        return False
+
+
 def _check_cpu(path: str, entries: Iterable[Entry]) -> None:
     wanted = {feature for entry in entries for feature in entry.cpu_features}
     if not wanted:

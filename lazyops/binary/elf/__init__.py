@@ -1,8 +1,8 @@
 """Opens a shared library for this machine and reads its segments and notes.
 
 Files are read with pread. A mapping would turn a file that shrinks into SIGBUS, which is the very
-crash that this package exists to prevent. Only program headers are used, as in the system loader:
-section headers may be stripped or cut off in a library that works.
+crash that this package exists to prevent. Only program headers are relied on, as in the system
+loader: section headers may be stripped or cut off in a library that works.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ Segment = tuple[int, int, int, int, int, int, int, int]
 
 MAX_SEGMENTS = 4096
 MAX_NOTE_BYTES = 16 << 20
+MAX_SECTION_NAME_BYTES = 4 << 20
+MAX_GPU_TABLE_BYTES = 2 << 20
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_TLS = 1, 2, 4, 7
 PT_GNU_STACK, PT_GNU_RELRO = 0x6474E551, 0x6474E552
@@ -31,6 +33,10 @@ ET_DYN = 3
 HEADER = Struct("=7s9xHHI8xQQ6xHHHH2x")
 _SEGMENT = Struct("=IIQQQQQQ")
 _NOTE = Struct("=III")
+# (name, address, offset, size)
+_SECTION = Struct("=I12xQQQ24x")
+_SECTION_TABLE = Struct("=40xQ10xHHH")
+GPU_TABLE_MAGIC = (0x466243B1).to_bytes(4, sys.byteorder)
 
 # The magic number, 64 bits, this machine's byte order, version 1.
 HOST_IDENT = b"\x7fELF\2" + (b"\1" if sys.byteorder == "little" else b"\2") + b"\1"
@@ -168,6 +174,39 @@ class ElfFile:
         for segment in reversed(self.segments):
             if segment[0] == type:
                 return segment
+        return None
+
+    def sections(self, *wanted: bytes) -> dict[bytes, range] | None:
+        """The addresses of those of these sections that it has. None if its headers do not tell."""
+        table, entry_size, count, names_index = _SECTION_TABLE.unpack_from(self._head)
+        size = count * _SECTION.size
+        if entry_size != _SECTION.size or not 0 < names_index < count or table + size > self.size:
+            return None
+        rows = self.read(table, size)
+        _, _, offset, size = _SECTION.unpack_from(rows, names_index * _SECTION.size)
+        if size > MAX_SECTION_NAME_BYTES or offset + size > self.size:
+            return None
+        names = self.read(offset, size)
+        if b".text\0" not in names:
+            return None
+        return {
+            name: range(address, address + size)
+            for name in wanted
+            if name in names
+            for at, address, _, size in _SECTION.iter_unpack(rows)
+            if names.startswith(name + b"\0", at)
+        }
+
+    def gpu_table(self) -> range | None:
+        """The addresses among which it lists its GPU code for the CUDA runtime, if it has any."""
+        if (found := self.sections(b".nvFatBinSegment")) is not None:
+            return found.get(b".nvFatBinSegment")
+        # Linkers put that section after the other data. Tools such as patchelf add a few segments.
+        writable = [each for each in self.segments if each[0] == PT_LOAD and each[1] & PF_W]
+        for _, _, offset, address, _, size, _, _ in writable[:4]:
+            skipped = max(size - MAX_GPU_TABLE_BYTES, 0)
+            if size and GPU_TABLE_MAGIC in self.read(offset + skipped, size - skipped):
+                return range(address + skipped, address + size)
         return None
 
     def notes(self, owner: bytes) -> list[tuple[int, bytes]]:
