@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from lazyops.kinds.base import Declaration, Operator, Reduce
 
 _MAX_SEARCHED_BYTES = 16 << 20
+# The last two name a file that the loader passed over in its search for a dependency.
+_UNMET = ("missing_dependency", "wrong_platform", "permission_denied")
 
 _times_opened: dict[str, int] = {}
 
@@ -85,6 +87,33 @@ class Opened:
 
 def dlopen(path: str, *, keep_gil: bool = False) -> Opened:
     """Load the file that is at `path` now, or raise a LoadError with the true cause."""
+    try:
+        return _open(path, keep_gil)
+    except LoadError as error:
+        # The loader runs nothing of a file that lacks a dependency, so others pay for no search.
+        if error.reason not in _UNMET or not _load_cuda_libraries(path):
+            raise
+    check_library(path)
+    return _open(path, keep_gil)
+
+
+def _load_cuda_libraries(path: str) -> bool:
+    """Load the installed copies of those that the loader does not find. False if there is none."""
+    from lazyops.binary.cuda_libraries import copies_to_load
+
+    copies = copies_to_load(path)
+    for copy in copies:
+        if dl.find_loaded(copy.needs[0].name):  # An earlier one has brought its own.
+            continue
+        try:
+            check_library(copy.path)
+            _open(copy.path, False)
+        except LoadError as error:
+            raise copy.blame(error) from None
+    return bool(copies)
+
+
+def _open(path: str, keep_gil: bool) -> Opened:
     keep_gil = keep_gil or _may_call_python(path)
     name = _name_for_loader(path)
     try:
