@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from lazyops.binary.search import glibc_version
 from support import compile_library, run_python
 from support.cli import succeed_with_json
+from support.elf import overwrite
 from support.gpu import INSTALLED
 from support.libraries import write_plugin
 
@@ -42,9 +44,9 @@ def environment(site, tmp_path):
 def load(environment, tmp_path):
     """Loads a plugin that needs these libraries. Returns the failure, and the files mapped."""
 
-    def load(*needed, flags=(), before=lambda: None, mode=""):
+    def load(*needed, flags=(), before=lambda: None, mode="", extra=""):
         flags = ["-Wl,--no-as-needed", *map(str, needed), *flags]
-        path = write_plugin(tmp_path / "liba.so", "A", value=7, flags=flags)
+        path = write_plugin(tmp_path / "liba.so", "A", value=7, extra=extra, flags=flags)
         before()
         failure, _, mapped = run_python(LOAD, path, mode, env=environment)[:-1].rpartition("\n")
         ours = {file for file in mapped.split() if file.startswith(str(tmp_path))}
@@ -156,3 +158,19 @@ def test_copies_that_need_each_other_fail_cleanly(load, site):
     second = library(site / "nvidia/b/lib", "libcublasLt.so.97", first)
     library(first.parent, first.name, second)
     assert load(first)[0].startswith("missing_dependency")
+
+
+def test_a_copy_that_the_loader_passes_over_is_no_obstacle(load, site, tmp_path):
+    cublas = library(site / "nvidia/cu97/lib", "libcublas.so.97")
+    foreign = library(tmp_path / "own", cublas.name)
+    overwrite(foreign, 18, b"\x08\0")  # For MIPS.
+    assert load(cublas, flags=[f"-Wl,-rpath,{foreign.parent}"]) == ("", paths(cublas))
+
+
+def test_the_library_is_checked_again_beside_its_copies(load, site, tmp_path):
+    """glibc up to 2.40 ends the process if the provider of a symbol has lost its versions."""
+    source, name = "int f(void) { return 0; }", "libcublas.so.97"
+    versioned = library(tmp_path / "away", name, source=source, flags=["-Wl,--default-symver"])
+    library(site / "nvidia/cu97/lib", name, source=source, flags=["-nostdlib"])
+    failure, _ = load(versioned, extra="int f(void); int g(void) { return f(); }")
+    assert failure.startswith("symbol_version") == (glibc_version() <= (2, 40))

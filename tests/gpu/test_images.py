@@ -1,3 +1,4 @@
+import os
 import random
 import struct
 import subprocess
@@ -69,6 +70,15 @@ def test_stripped_files(editable, tmp_path):
     plain = compile_library(tmp_path / "liba.so", "int x = 1;")
     drop_section_headers(plain)
     assert not has_gpu_code(str(plain))
+
+
+def test_section_headers_that_are_cut_off_or_lead_nowhere(editable):
+    path = editable("sm_80", "sm_90")
+    size = path.stat().st_size
+    overwrite(path, size - 40, struct.pack("<Q", size))  # Where the names of the sections are.
+    assert targets(path) == ["sm_80", "sm_90"]
+    os.truncate(path, size - 100)
+    assert targets(path) == ["sm_80", "sm_90"]
 
 
 def test_pointers_that_only_the_relocations_hold(editable):
