@@ -5,6 +5,7 @@
 
 import os
 
+from lazyops.frameworks import note_default
 from lazyops.registry import Library, Registry, Snapshot, default_registry
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "snapshot",
     "to_jax",
     "to_torch",
+    "watch",
 ]
 
 error_handler = default_registry.error_handler
@@ -73,6 +75,7 @@ _IMPORTED_ON_USE = {
     "op": "lazyops.registry.declared",
     "to_jax": "lazyops.frameworks.front_ends",
     "to_torch": "lazyops.frameworks.front_ends",
+    "watch": "lazyops.watching",
 }
 
 TYPE_CHECKING = False
@@ -91,6 +94,7 @@ if TYPE_CHECKING:
     from lazyops.kinds.base import Kind
     from lazyops.registry.declared import op
     from lazyops.runtime import Predictor, Workspace
+    from lazyops.watching import watch
 else:
 
     def __getattr__(name: str) -> object:
@@ -102,6 +106,9 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
+
+note_default(default_registry)
+del note_default
 
 # Last, because with LAZYOPS_EAGER a library may use this package while it loads.
 if os.environ.get("LAZYOPS_LIBRARIES"):
