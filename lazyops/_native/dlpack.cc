@@ -47,7 +47,11 @@ void open_capsule(Value& value, PyObject* capsule) {
     throw Failure{"a tensor is not on the CPU (DLPack device type " +
                   std::to_string(given.device.type) + ")"};
   }
-  if (!Value::is_plain(given.dtype)) throw Failure{"a tensor's dtype is not supported"};
+  if (given.dtype.code > LZ_CODE_BOOL || given.dtype.code == LZ_CODE_RESOURCE) {
+    throw Failure{"the dtype with " + std::to_string(given.dtype.bits) +
+                  " bits and DLPack's code " + std::to_string(given.dtype.code) +
+                  " is not supported"};
+  }
   char* data = static_cast<char*>(given.data) + given.byte_offset;
   const size_t alignment = std::max(given.dtype.bits / 8, 1);
   if (lz_size(&given) == 0 ||

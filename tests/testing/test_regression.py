@@ -3,6 +3,7 @@ import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -112,3 +113,11 @@ def test_readers_never_see_a_part_of_a_recording(path):
 def test_outside_pytest_it_needs_a_path(x):
     with pytest.raises(ValueError, match="pass path="):
         check_recording(OpCall("Relu", x))
+
+
+def test_a_recording_keeps_bfloat16(kernels, tmp_path):
+    x = np.float32([1, 2, 3]).astype(ml_dtypes.bfloat16)
+    call = OpCall("example::RMSNorm", x, x, registry=kernels)
+    path = record(call, tmp_path / "norm.zip")
+    check_recording(call, path=path)
+    np.testing.assert_array_equal(read_recording(path).inputs[0], x, strict=True)

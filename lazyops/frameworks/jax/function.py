@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
+from importlib import import_module
 from typing import Any
 
-import jax
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from lazyops._native import engine as native
 from lazyops.errors import OpError
 from lazyops.frameworks.backward import Backward, Call
 from lazyops.frameworks.bridge import Bridge, Frozen, Type, freeze
+
+# By name, so that freezing a program brings in JAX only if the program uses it.
+jax: Any = import_module("jax")
+SymbolicZero = jax.custom_derivatives.SymbolicZero
 
 _TARGET = "lazyops"
 jax.ffi.register_ffi_target(_TARGET, native.xla_handler(), platform="cpu")

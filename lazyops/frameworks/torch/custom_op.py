@@ -6,11 +6,8 @@ import json
 import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
-
-import torch
-from torch.autograd.forward_ad import unpack_dual
-from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from lazyops.errors import OpError
 from lazyops.frameworks.backward import Backward, Call
@@ -25,8 +22,13 @@ from lazyops.frameworks.torch.schema import (
 )
 from lazyops.frameworks.torch.sizes import example_types, symbolic_types
 
+# By name, so that freezing a program brings in torch only if the program uses it.
+torch: Any = import_module("torch")
+from_dlpack, to_dlpack = torch.from_dlpack, torch.to_dlpack
+unpack_dual = torch.autograd.forward_ad.unpack_dual
 _contiguous = torch.Tensor.contiguous
 _Key = torch._C.DispatchKey
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
 _BELOW_AUTOGRAD = torch._C._dispatch_keyset_full_after(_Key.AutogradOther)
 
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
@@ -56,7 +58,7 @@ class CustomOp:
         self._is_simple = signature.min_inputs == signature.max_inputs and not self._positional
         name = self.torch_name.partition("::")[2]
         schema = schema_of(signature, bridge.num_outputs)
-        _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        _library.define(name + schema, tags=_TAGS)
         _library.impl(name, self._kernel, "CompositeExplicitAutograd")
         _library.impl(name, self._autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.torch_name, self._fake, lib=_library)

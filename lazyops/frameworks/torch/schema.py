@@ -14,7 +14,8 @@ from lazyops.formats.gradient_rules import positions_of
 # A namespace of our own, since the author may also have a torch library in theirs.
 NAMESPACE = "lazyops"
 
-_NAME = re.compile(rf"{NAMESPACE}::(?:(\w+?)__(?!\d))?(\w+?)(?:__(\d+)(?:__(\w+))?)?", re.ASCII)
+_PART = r"(?!\d)(?:(?!__)\w)+"
+_NAME = re.compile(rf"{NAMESPACE}::(?:({_PART})__)?({_PART})(?:__(\d+)(?:__(\w+))?)?", re.ASCII)
 # Inductor passes an operator's keywords on to functions that have these parameters.
 _INDUCTORS_OWN_KEYWORDS = ("cls", "kernel", "self")
 _MOST_PARAMETERS = 64

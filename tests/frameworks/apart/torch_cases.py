@@ -58,6 +58,12 @@ def test_opcheck_gradcheck_and_compile(name):
     assert_alike(compiled(function, "inductor"), REFERENCES[name], inputs)
 
 
+def test_inductor_takes_a_convolution_without_its_kernel_attribute():
+    assert_alike(
+        compiled(to_torch("Conv"), "inductor"), F.conv2d, tensors((1, 2, 4, 4), (3, 2, 2, 2))
+    )
+
+
 def test_a_gradient_that_has_a_rule_is_differentiated_again():
     scale = to_torch("acme::Scale")
     assert torch.autograd.gradgradcheck(lambda x: scale(x, factor=3.0) ** 2, tensors((3,)))
@@ -99,6 +105,7 @@ def test_optional_outputs_and_engines():
     y, mask = to_torch("Dropout", num_outputs=2)(x)
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], 2.0 * mask.double())
     assert to_torch("flawed::Engines", engine="FAST")(x, tags=["b"]).equal(x)
+    assert to_torch("Copy", engine="ABSENT")(x).equal(x)
     prob, loss = to_torch("SoftmaxWithLoss")(x[None], torch.tensor([1]))
     assert (prob.requires_grad, loss.requires_grad) == (False, True)
 
@@ -200,6 +207,7 @@ def forward_mode(operator, x):
         ("acme::Scale", lambda op, x: op(x.bfloat16()), "LZ_TAKES_BFLOAT16"),
         ("acme::Scale", forward_mode, "only in reverse mode"),
         ("Slice", lambda op, x: op(x, None, x), "end_list needs start_list"),
+        ("Copy", lambda op, x: op(x.to(torch.float8_e5m2)), "8 bits and DLPack's code"),
         ("Cast", lambda op, x: op(x, to=4), "not numbers"),
     ],
 )
