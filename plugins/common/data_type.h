@@ -30,6 +30,10 @@ inline const DataType& data_type_attribute(Call call, const char* name) {
   const LzAttribute* given = call.attribute(name);
   LZ_REQUIRE(given->count == 1 && (given->ints || given->strings), name,
              " must be the number or the name of one data type");
+  // Caffe2 has no number for it, and its files cannot hold it. ONNX has this one.
+  static constexpr DataType kBFloat16{16, "bfloat16", dtype_of<BFloat16>()};
+  if (given->ints ? given->ints[0] == kBFloat16.number : call.text(name) == kBFloat16.name)
+    return kBFloat16;
   if (given->ints) {
     for (const DataType& type : kDataTypes) {
       if (type.number == given->ints[0]) return type;
@@ -48,8 +52,8 @@ inline const DataType& data_type_attribute(Call call, const char* name) {
 
 template <class Body>
 void dispatch_real(LzDType dtype, const char* name, Body&& body) {
-  dispatch<float, double, Half, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t,
-           uint64_t, bool>(dtype, name, body);
+  dispatch<float, double, Half, BFloat16, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t,
+           uint32_t, uint64_t, bool>(dtype, name, body);
 }
 
 // How to read elements of type T. A NumPy bool may hold any byte, and a C++ bool may not.
@@ -68,12 +72,12 @@ inline float round_to_odd(double value) {
 // static_cast, defined for every value: floats saturate at an integer type's limits, NaN gives 0.
 template <class To, class From>
 To convert(From value) {
-  if constexpr (std::is_same_v<From, Half>) {
+  if constexpr (kIsShortFloat<From>) {
     return convert<To>(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, double>) {
-    return Half(round_to_odd(value));
-  } else if constexpr (std::is_same_v<To, Half>) {
-    return Half(static_cast<float>(value));
+  } else if constexpr (kIsShortFloat<To> && std::is_same_v<From, double>) {
+    return To(round_to_odd(value));
+  } else if constexpr (kIsShortFloat<To>) {
+    return To(static_cast<float>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                        !std::is_same_v<To, bool>) {
     constexpr To kLow = std::numeric_limits<To>::min(), kHigh = std::numeric_limits<To>::max();

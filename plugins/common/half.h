@@ -1,8 +1,11 @@
-// IEEE binary16 as a storage type. The conversions have no branches, so loops over them vectorise.
+// Floats of 16 bits as storage types. The conversions have no branches, so their loops vectorise.
 #pragma once
+
+#include <lazyops.h>
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 namespace lz {
 
@@ -40,5 +43,16 @@ struct Half {
   static constexpr uint32_t kSmallestNormal = (127 - 14) << 23;
   static constexpr uint32_t kFirstOverflow = (127 + 16) << 23;
 };
+
+struct BFloat16 {
+  uint16_t bits;
+
+  BFloat16() = default;
+  explicit BFloat16(float value) : bits(lz_to_bfloat16(value)) {}
+  operator float() const { return lz_from_bfloat16(bits); }
+};
+
+template <class T>
+constexpr bool kIsShortFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
 }  // namespace lz

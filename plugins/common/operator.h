@@ -8,7 +8,7 @@
 //
 // LZ_ARRAY_OP is LZ_OPERATOR with run as its own shape rule, so that the two share every check.
 // As a rule, run is ended when it has made its last output. Until then it must touch elements only
-// where has_data().
+// where has_data(). It is also given bfloat16, to take or refuse like any other dtype.
 #pragma once
 
 #include <exception>
@@ -206,10 +206,10 @@ LzStatus entry(LzCall* call) {
   return guarded(call, [&] { function(Call(call)); });
 }
 
-template <const LzOperator* table>
+template <LzStatus (*run)(LzCall*)>
 LzStatus run_until_outputs(LzCall* call) {
   outputs_to_infer = call->num_outputs;
-  return table->run(call);
+  return run(call);
 }
 
 template <class Operator>
@@ -233,6 +233,15 @@ void destroy(void* object) {
 #define LZ_CLASS(...)                              \
   .run = lz::entry<lz::run_instance<__VA_ARGS__>>, \
   .create = lz::entry<lz::create_instance<__VA_ARGS__>>, .destroy = lz::destroy<__VA_ARGS__>
-#define LZ_ARRAY_OP(id, ...) \
-  LZ_OPERATOR(id, __VA_ARGS__, .infer = lz::run_until_outputs<&lz_operator_##id>)
+// clang-format off
+#define LZ_ARRAY_OP(id, signature, doc, ...)                                                     \
+  _Pragma("GCC diagnostic push")                                                                 \
+  _Pragma("GCC diagnostic ignored \"-Wmissing-field-initializers\"")                             \
+  constexpr LzOperator given_##id = {__VA_ARGS__};                                               \
+  _Pragma("GCC diagnostic pop")                                                                  \
+  LZ_OPERATOR(id, signature, doc, .run = given_##id.run, .create = given_##id.create,            \
+              .destroy = given_##id.destroy, .flags = given_##id.flags | LZ_TAKES_BFLOAT16,      \
+              .gradient = given_##id.gradient, .choose_gradient = given_##id.choose_gradient,    \
+              .infer = lz::run_until_outputs<given_##id.run>)
+// clang-format on
 #define LZ_CHOOSE_GRADIENT(...) .choose_gradient = lz::entry<__VA_ARGS__>

@@ -46,6 +46,7 @@ template <class T>
 constexpr LzDType dtype_of() {
   constexpr uint8_t code = std::is_same_v<T, bool>       ? LZ_CODE_BOOL
                            : std::is_same_v<T, LzString> ? LZ_CODE_STRING
+                           : std::is_same_v<T, BFloat16> ? LZ_CODE_BFLOAT
                            : std::is_unsigned_v<T>       ? LZ_CODE_UINT
                            : std::is_integral_v<T>       ? LZ_CODE_INT
                                                          : LZ_CODE_FLOAT;

@@ -1,4 +1,4 @@
-// Layers compute float16 tensors in float32: inputs are widened, and outputs rounded once.
+// Layers compute 16-bit floats in float32: inputs are widened, and outputs rounded once.
 #pragma once
 
 #include "nn/loops.h"
@@ -6,12 +6,12 @@
 namespace lz::nn {
 
 template <class Stored>
-using Wide = std::conditional_t<std::is_same_v<Stored, Half>, float, Stored>;
+using Wide = std::conditional_t<kIsShortFloat<Stored>, float, Stored>;
 
 // Runs body<Stored, Wide<Stored>>() for a tensor of any floating type.
 template <class Body>
 void dispatch_floating(Tensor tensor, const char* name, Body&& body) {
-  dispatch<float, double, Half>(tensor.dtype(), name, [&]<class Stored>() {
+  dispatch<float, double, Half, BFloat16>(tensor.dtype(), name, [&]<class Stored>() {
     body.template operator()<Stored, Wide<Stored>>();
   });
 }
@@ -23,7 +23,7 @@ LZ_HOT void convert_values(const From* from, To* to, int64_t count) {
 
 template <class Stored>
 const Wide<Stored>* widen(Call call, const Stored* values, int64_t count) {
-  if constexpr (std::is_same_v<Stored, Half>) {
+  if constexpr (kIsShortFloat<Stored>) {
     if (!values) return nullptr;
     float* wide = call.scratch<float>(count);
     convert_values(values, wide, count);
@@ -44,10 +44,10 @@ void write_wide(Call call, int index, Dims shape, Fill fill) {
   const MutableTensor output = call.output(index, dtype_of<Stored>(), shape);
   const int64_t count = output.size();
   if (count == 0 || !output.has_data()) return;
-  if constexpr (std::is_same_v<Stored, Half>) {
+  if constexpr (kIsShortFloat<Stored>) {
     float* wide = call.scratch<float>(count);
     fill(wide);
-    convert_values(wide, output.data<Half>(), count);
+    convert_values(wide, output.data<Stored>(), count);
   } else {
     fill(output.data<Stored>());
   }

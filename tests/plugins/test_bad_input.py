@@ -8,6 +8,7 @@ import contextlib
 import random
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -17,6 +18,7 @@ from support.example_calls import example_call, signatures
 
 ROUNDS = 500
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = ["float16", "float32", "float64", "int8", "int32", "int64", "uint8", "bool", "complex64"]
 # Large values are far too large: a merely big one would be a fair request for gigabytes.
 HUGE = [2**40 + 1, 2**62, 2**63 - 1, -(2**40), -(2**63)]
@@ -75,7 +77,7 @@ def change_shape(rng):
 
 
 def change_dtype(rng):
-    dtype = rng.choice([*DTYPES, "float64", "int32", "int64", "object"])
+    dtype = rng.choice([*DTYPES, "float64", "int32", "int64", "object", BFLOAT16])
     if dtype == "object":
         return lambda x: np.full(x.shape, b"text", object)
     return lambda x: (

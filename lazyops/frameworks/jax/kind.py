@@ -23,7 +23,10 @@ class JaxKind(FrameworkKind):
 
     @staticmethod
     def recognises_symbols(symbols: Symbols) -> bool:
-        return any(name.startswith(("_ZN3xla3ffi", "_ZNK3xla3ffi")) for name in symbols.defined)
+        uses_ffi = any(name.startswith(("_ZN3xla3ffi", "_ZNK3xla3ffi")) for name in symbols.defined)
+        # An extension module hands its handlers over in Python, as capsules.
+        names = c_names(symbols) if uses_ffi else []
+        return bool(names) and not any(name.startswith("PyInit_") for name in names)
 
     def declare(self, path: str) -> list[str]:
         self._names = c_names(read_symbols(path))
