@@ -9,14 +9,16 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import lazyops
+from lazyops.cli.gpu_options import add_gpu_options, chosen_machine
 from lazyops.cli.output import CommandError, add_json_option, print_json, print_lines, print_table
 
 if TYPE_CHECKING:
-    from lazyops.machine.environment import Environment
+    from lazyops.machine.environment import Distribution, Environment
     from lazyops.packages.check import Verdict
 
 _ARCHIVES = (".whl", ".zip")
@@ -37,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=_seconds, metavar="SECONDS", help="how long each may take to load"
     )
+    add_gpu_options(parser)
     add_json_option(parser)
 
 
@@ -66,9 +69,20 @@ def execute(options: argparse.Namespace) -> int:
 def _checks(options: argparse.Namespace, environment: Environment) -> list[Callable[[], Verdict]]:
     from lazyops.cli.file_checks import FileChecks
     from lazyops.packages.bundles import check_bundle
-    from lazyops.packages.check import check_modules, check_name, is_installed
+    from lazyops.packages.check import check_modules, check_name, is_installed, with_gpu
 
-    files, timeout = FileChecks(environment, options.timeout), options.timeout
+    machine, timeout = chosen_machine(options), options.timeout
+    files = FileChecks(environment, timeout, machine)
+
+    def check_named(name: str) -> Verdict:
+        return with_gpu(check_name(name, environment, timeout), environment, machine)
+
+    def check_installed(each: Distribution) -> Verdict:
+        verdict = check_modules(each.name, each.main_modules(), [each], environment, timeout)
+        # Among so many, only a failure is news: few libraries have every kernel for every GPU.
+        warnings = verdict.warnings[:]
+        return replace(with_gpu(verdict, environment, machine), warnings=warnings)
+
     checks: list[Callable[[], Verdict]] = []
     for name in options.names:
         is_path = _LIKE_A_FILE.search(name) or (
@@ -76,16 +90,14 @@ def _checks(options: argparse.Namespace, environment: Environment) -> list[Calla
         )
         is_archive = name.endswith(_ARCHIVES) and os.path.isfile(name)
         if not is_path:
-            checks.append(partial(check_name, name, environment, timeout))
+            checks.append(partial(check_named, name))
         elif is_archive or os.path.isdir(name) or (options.python and os.path.isfile(name)):
-            checks.append(partial(check_bundle, os.path.abspath(name), environment))
+            checks.append(partial(check_bundle, os.path.abspath(name), environment, machine))
         else:
             checks.append(files.add(lazyops.Registry().register(name)))
     if options.all:
         installed = sorted(environment.distributions.items())
-        for each in (each for _, each in installed if each.native_files):
-            modules = each.main_modules()
-            checks.append(partial(check_modules, each.name, modules, [each], environment, timeout))
+        checks += (partial(check_installed, each) for _, each in installed if each.native_files)
     elif not options.names:
         checks += map(files.add, lazyops.default_registry.libraries(installed=True))
     return checks

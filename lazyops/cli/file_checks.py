@@ -13,10 +13,12 @@ from lazyops.errors import LoadError
 from lazyops.kinds import MODULE
 from lazyops.kinds.build import Build
 from lazyops.machine.environment import Environment
+from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
 from lazyops.packages.builds import misfit
 from lazyops.packages.check import Verdict, check_modules
 from lazyops.packages.cures import improve, with_reinstall
+from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
 from lazyops.packages.observe import OtherProcess
 from lazyops.registry.trial import try_in_child
 
@@ -30,7 +32,10 @@ def dependencies_of(build: Build, environment: Environment) -> Dependencies:
 class FileChecks:
     """Each library is tried alone, and then after the earlier ones with which it could clash."""
 
-    def __init__(self, environment: Environment, timeout: float | None) -> None:
+    def __init__(
+        self, environment: Environment, timeout: float | None, machine: Machine | None
+    ) -> None:
+        self._machine = machine
         self._environment = environment
         self._timeout = timeout
         # For each check: set at its end, and the namespaces that it claimed, by path.
@@ -42,7 +47,7 @@ class FileChecks:
         self._earlier.append((ended, claimed))
 
         def check() -> Verdict:
-            verdict = Verdict(library.path, libraries=[library.path])
+            verdict = Verdict(library.path)
             try:
                 if library.kind == MODULE:
                     path = library.path
@@ -59,7 +64,10 @@ class FileChecks:
                     try_in_child(library.path, library.kind, self._timeout, after=rivals)
                 claimed[library.path] = namespaces
             except LoadError as error:
-                verdict.error = with_reinstall(error, self._environment)
+                if lacks_only_cuda(error, self._machine):
+                    verdict.warnings.append(f"it is not tried, since here {error.detail}")
+                else:
+                    verdict.error = with_reinstall(error, self._environment)
             finally:
                 ended.set()
             return verdict
@@ -69,6 +77,10 @@ class FileChecks:
     def _try_alone(self, build: Build, verdict: Verdict) -> set[str]:
         """Returns the namespaces that it shares with others of its kind."""
         if error := misfit(build.path, self._environment):
+            raise error
+        error, notes = gpu_findings([build.path], [], self._machine)
+        verdict.warnings += (note for _, note in notes)
+        if error:
             raise error
         linked = None
         with suppress(LoadError):

@@ -9,9 +9,7 @@ from typing import Any
 
 import lazyops
 from lazyops.binary.cuda_libraries import installed_copy
-from lazyops.binary.dependencies import Dependencies
 from lazyops.binary.elf.fatbin import read_gpu_code, target_names
-from lazyops.binary.elf.linked import read_linked
 from lazyops.binary.gpu_fit import judge
 from lazyops.binary.manifest import read_manifest
 from lazyops.cli.gpu_options import add_gpu_options, chosen_machine
@@ -41,7 +39,7 @@ def execute(options: argparse.Namespace) -> int:
     entries = read_manifest(library.path).entries
     features = sorted({feature for entry in entries for feature in entry.cpu_features})
     cuda, gpu = _gpu_facts(library.path, machine)
-    needs = _direct_dependencies(library.path, cuda)
+    needs = _direct_dependencies(build, cuda)
     if options.json:
         print_json(
             {
@@ -120,8 +118,11 @@ def _print_gpu(gpu: dict[str, Any]) -> None:
     print_lines(*(f"warning: {warning}" for warning in gpu["warnings"]))
 
 
-def _direct_dependencies(path: str, cuda: int | None) -> dict[str, str | None]:
-    dependencies = Dependencies(read_linked(path))
+def _direct_dependencies(build: Build, cuda: int | None) -> dict[str, str | None]:
+    from lazyops.cli.file_checks import dependencies_of
+    from lazyops.packages.observe import environment_of
+
+    dependencies = dependencies_of(build, environment_of())
     providers = {name: dependencies.provider(name) for name in dependencies.root.needed}
     paths = {name: linked.path if linked else None for name, linked in providers.items()}
     for unmet in dependencies.unmet:

@@ -7,6 +7,7 @@ from _thread import _local
 from collections.abc import Callable, Iterable, Mapping
 
 from lazyops._native import dl
+from lazyops.binary.checks import has_gpu_code
 from lazyops.binary.contents import Fingerprint
 from lazyops.errors import LoadError, StillLoading
 from lazyops.kinds import MODULE, address_of, bundled, resolve
@@ -96,6 +97,14 @@ class Build:
 
     def is_copy_of(self, other: Build) -> bool:
         return bool(self.file and other.file and self.file.is_copy_of(other.file))
+
+    def gpu_misfit(self) -> LoadError | None:
+        """Why none of its kernels would run here. The machine is asked only if it has some."""
+        if not (self.file and has_gpu_code(self.path)):
+            return None
+        from lazyops.binary.gpu_fit import judge
+
+        return judge(self.path).error
 
     def prepare(self) -> None:
         self._ask(self.kind.import_framework)

@@ -24,10 +24,12 @@ from lazyops.machine.environment import (
     Environment,
     files_under,
 )
+from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
 from lazyops.packages.builds import built_for_numpy_1, foreign_build, misfit
 from lazyops.packages.check import Verdict
 from lazyops.packages.cures import explain_load, unmet_requirements
+from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
 from lazyops.packages.observe import OtherProcess
 
 MAX_UNPACKED_BYTES = 32 << 30
@@ -38,10 +40,10 @@ _RECORDS = re.compile(r"\.dist-info/(METADATA|RECORD|WHEEL)$")
 _BROKEN = ("truncated", "damaged", "empty", "not_elf")
 
 
-def check_bundle(path: str, environment: Environment) -> Verdict:
+def check_bundle(path: str, environment: Environment, machine: Machine | None) -> Verdict:
     verdict = Verdict(path)
     if not path.endswith((".whl", ".zip")) or os.path.isdir(path):
-        _examine(verdict, path, environment)
+        _examine(verdict, path, environment, machine)
         return verdict
     with tempfile.TemporaryDirectory(prefix="lazyops-") as folder:
         try:
@@ -52,7 +54,7 @@ def check_bundle(path: str, environment: Environment) -> Verdict:
         except LoadError as error:
             verdict.error = error
         else:
-            _examine(verdict, os.path.realpath(folder), environment)
+            _examine(verdict, os.path.realpath(folder), environment, machine)
     return verdict
 
 
@@ -82,7 +84,9 @@ class _Trusting(OtherProcess):
         return [path for path in paths if os.path.basename(path) == name]
 
 
-def _examine(verdict: Verdict, folder: str, environment: Environment) -> None:
+def _examine(
+    verdict: Verdict, folder: str, environment: Environment, machine: Machine | None
+) -> None:
     everything = list(files_under(folder)) if os.path.isdir(folder) else [folder]
     files = list(filter(NATIVE_FILE.fullmatch, everything))
     # A Lambda layer has its packages in python/, or further down.
@@ -102,6 +106,9 @@ def _examine(verdict: Verdict, folder: str, environment: Environment) -> None:
     process, errors = _Trusting(environment, files), []
     for owner, paths in groups.items():
         error, remarks = _examine_package(owner, paths, process, environment)
+        if not error or lacks_only_cuda(error, machine):
+            error, notes = gpu_findings(paths, [], machine)
+            verdict.warnings += (f"{path}: {note}" for path, note in notes)
         errors += [error] if error else []
         verdict.warnings += (
             f"{each.library}: {each.detail}" for each in remarks if each is not error
@@ -109,7 +116,6 @@ def _examine(verdict: Verdict, folder: str, environment: Environment) -> None:
     verdict.warnings += (f"{each.library}: {each.detail}" for each in errors[1:])
     verdict.warnings += hazards.executable_stacks(files) if files else ["it holds no native file"]
     verdict.version = owners[0].version if len(owners) == 1 else ""
-    verdict.libraries = files
     for cause in errors[:1]:
         verdict.error = LoadError(
             verdict.name, cause.reason, f"{cause.library}: {cause.detail}", cause.hint

@@ -18,6 +18,7 @@ from lazyops.machine.environment import (
     files_under,
     normalised,
 )
+from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
 from lazyops.packages.builds import foreign_build
 from lazyops.packages.causes import (
@@ -29,6 +30,7 @@ from lazyops.packages.causes import (
     said,
 )
 from lazyops.packages.cures import with_reinstall
+from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
 from lazyops.packages.observe import DEFAULT_TIMEOUT_SECONDS, Observation, environment_of, observe
 
 
@@ -38,8 +40,9 @@ class Verdict:
     version: str = ""
     error: LoadError | None = None
     warnings: list[str] = field(default_factory=list)
-    # Its own native files that the verdict rests on, and every file that importing it read.
+    # Its own native files, those of them that were loaded, and all that importing it read.
     libraries: list[str] = field(default_factory=list)
+    loaded: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
 
 
@@ -128,6 +131,19 @@ def check_modules(
     return verdict
 
 
+def with_gpu(verdict: Verdict, environment: Environment, machine: Machine | None) -> Verdict:
+    """Adds whether its kernels run. What a file lacks for this machine is the greater fault."""
+    if verdict.error and not lacks_only_cuda(verdict.error, machine):
+        return verdict
+    if verdict.error:
+        verdict.warnings.append(f"on this machine, {verdict.error.detail}")
+    error, warnings = gpu_findings(verdict.libraries, verdict.loaded, machine)
+    verdict.error = error and about(verdict.name, error, environment)
+    for path, warning in warnings:
+        verdict.warnings.append(about("", LoadError(path, "", warning), environment).detail)
+    return verdict
+
+
 def try_module(name: str, seconds: float | None, replay: Sequence[str]) -> dict[str, object]:
     """A trial load. Raises LoadError, or returns the identity of each file that it rested on."""
     environment = environment_of()
@@ -180,7 +196,7 @@ def _judge(
         others = (each for each in tried if environment.owner_of(each.path))
         verdict.warnings += (_blame(name, each, environment, "").detail for each in others)
     loaded = seen.trace.libraries
-    verdict.libraries = [os.path.abspath(path) for path in loaded if is_own(path)]
+    verdict.loaded = [os.path.abspath(path) for path in loaded if is_own(path)]
     verdict.files = [*loaded, *done.get("files", {}).values()]
     verdict.warnings += (*hazards.two_openmp_runtimes(loaded), *hazards.executable_stacks(loaded))
     if done.get("libgomp"):

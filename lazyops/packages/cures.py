@@ -215,6 +215,7 @@ def _built_for_another(
         {there: wanted for wanted, there in unmet_requirements(owner, environment)} if owner else {}
     )
     needed = [path for name in linked.root.needed for path in environment.files_named(name)]
+    absent = [each.name for each in linked.unmet if not environment.files_named(each.name)]
     for path in dict.fromkeys(linked_paths(linked) + needed):
         if not (base := environment.owner_of(path)) or base is owner:
             continue
@@ -228,7 +229,7 @@ def _built_for_another(
             command = environment.install_command(base, f"{base.name}=={named[1]}.*")
         elif symbol and _has_kin_of(symbol, linked.process.defined_in(path)):
             built_for, command = f"another version of {base.name}", None
-        elif any(_stem(each.name) == _stem(path) for each in linked.unmet):
+        elif any(_stem(name) == _stem(path) for name in absent):
             built_for, command = f"another build of {base.name}", None
         else:
             continue

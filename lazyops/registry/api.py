@@ -239,6 +239,11 @@ class Library:
         return build.seconds if (build := self._row.loaded_build) else None
 
     @property
+    def passed_over(self) -> tuple[LoadError, ...]:
+        """Why each build before the one in hand was not used."""
+        return self._row.passed_over
+
+    @property
     def module(self) -> ModuleType:
         """Load it, and give the module that worked. Raises LoadError, with a handler too."""
         if self.kind != "python":

@@ -64,6 +64,8 @@ class Loader:
             if row.fetch and row.kind != MODULE and not os.access(path, os.R_OK):
                 path = row.fetch(path)
             build = Build(path, row.kind)
+            if row.fallbacks and (misfit := build.gpu_misfit()):
+                raise misfit
         except LoadError as error:
             self._pass_over(row, error)
             return
@@ -116,7 +118,7 @@ class Loader:
             if required.state != "loaded":
                 return self.unfinished.add(row.path)
         try:
-            build.load(lambda suspicion: _try_first(row, build, suspicion), no_fork)
+            build.load(lambda suspicion: self._gate(row, build, suspicion), no_fork)
         except LoadError as error:
             self._pass_over(row, error)
         except FileChanged:
@@ -127,6 +129,18 @@ class Loader:
             # Also on the way out after Ctrl-C, so that the state stays true.
             if build.loaded:
                 self._admit(row, build, purpose)
+
+    def _gate(self, row: Row, build: Build, suspicion: LoadError | None) -> None:
+        isolate = row.isolate or (row.origin != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
+        if (isolate or suspicion) and build.path not in sys.modules:
+            from lazyops.registry.trial import require_trial
+
+            require_trial(build.path, build.kind_name, isolate or True, suspicion)
+        # With no other build to turn to, it is loaded for the CPU operators that it may have.
+        if not row.fallbacks and (misfit := build.gpu_misfit()):
+            self._reports.cautions.append(
+                str(misfit).replace("cannot load", "cannot run the kernels of", 1)
+            )
 
     def _reread(self, row: Row) -> None:
         self._rereads[row.path] = self._rereads.get(row.path, 0) + 1
@@ -148,14 +162,6 @@ class Loader:
     def _fail(self, row: Row, error: LoadError, **found: object) -> None:
         if self._table.swap(row, state="failed", error=error, **found):
             self._reports.report(row, error)
-
-
-def _try_first(row: Row, build: Build, suspicion: LoadError | None) -> None:
-    isolate = row.isolate or (row.origin != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
-    if (isolate or suspicion) and build.path not in sys.modules:
-        from lazyops.registry.trial import require_trial
-
-        require_trial(build.path, build.kind_name, isolate or True, suspicion)
 
 
 def peek(row: Row) -> Build:

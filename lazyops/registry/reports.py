@@ -16,6 +16,7 @@ class Reports:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.unreported: list[LoadError] = []
+        self.cautions: list[str] = []
 
     def report(self, row: Row, error: LoadError) -> None:
         self.unreported.append(error)
@@ -65,7 +66,7 @@ def log(level: int, event: str, row: Row, message: str, *values: object) -> None
         logger.log(level, message, printable(row.path), *values, extra=extra)
 
 
-def warn(error: LoadError) -> None:
+def warn(problem: object) -> None:
     """Warn at the line of the program that called into lazyops."""
     import warnings
 
@@ -74,4 +75,4 @@ def warn(error: LoadError) -> None:
         frame = frame.f_back
     # Without a registry of past warnings, so that a failure after retry() is shown too.
     place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "<string>")
-    warnings.warn_explicit(str(error), LoadWarning, *place)
+    warnings.warn_explicit(str(problem), LoadWarning, *place)

@@ -41,8 +41,8 @@ class Trigger:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for error in self.reports.unreported:
-            warn(error)
+        for problem in (*self.reports.unreported, *self.reports.cautions):
+            warn(problem)
 
     def resolve(self, keys: Collection[Key]) -> dict[Key, Operator | UnknownOpError]:
         self._read_new_requests()

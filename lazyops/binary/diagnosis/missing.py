@@ -24,7 +24,8 @@ _WELL_KNOWN = (
     (
         r"lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|nccl|nvrtc|nvJitLink)",
         "the CUDA toolkit",
-        "install that version of CUDA and put it on LD_LIBRARY_PATH, or use a build for the CPU",
+        "install that version of CUDA, from NVIDIA's wheels or onto LD_LIBRARY_PATH, or use a "
+        "build for the CPU",
     ),
     (
         r"lib(torch|c10)\w*\.so",
