@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 _MAX_QUOTED_LENGTH = 2000
 
 
@@ -66,3 +70,12 @@ def excerpt(text: str) -> str:
     if len(text) > _MAX_QUOTED_LENGTH:
         text = text[:_MAX_QUOTED_LENGTH] + "..."
     return printable(text)
+
+
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """The few that were most likely meant, whatever their letter case and word separators."""
+    from difflib import get_close_matches
+
+    plain = str.maketrans("-.", "__")
+    names = {each.lower().translate(plain): each for each in known if each != name}
+    return [names[each] for each in get_close_matches(name.lower().translate(plain), names, 3, 0.7)]

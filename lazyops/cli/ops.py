@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import difflib
 import fnmatch
 import warnings
 
 import lazyops
 from lazyops.cli.listing import Listed, operators_of, print_summaries, title
 from lazyops.cli.output import CommandError, add_json_option, print_json, print_lines
+from lazyops.errors import nearest
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +72,7 @@ def _matching(operators: list[Listed], pattern: str, unlisted: list[str]) -> lis
     ]
     if matches:
         return matches
-    names = {operator["name"].lower(): operator["name"] for operator in operators}
     message = f"no operator {pattern!r}"
-    if nearest := difflib.get_close_matches(pattern.lower(), names):
-        message += f" (did you mean {', '.join(names[name] for name in nearest)}?)"
+    if alike := nearest(pattern, (operator["name"] for operator in operators)):
+        message += f" (did you mean {', '.join(alike)}?)"
     raise CommandError(f"{message}; {_mention(unlisted)}" if unlisted else message)

@@ -15,7 +15,7 @@ from lazyops.errors import StillLoading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Container, Iterator
     from types import FrameType, ModuleType
     from typing import Any
 
@@ -68,14 +68,16 @@ def with_claim(name: str, work: Callable[[], None]) -> None:
     raise StillLoading
 
 
-def being_imported(frame: FrameType | None) -> Iterator[ModuleType]:
-    """The modules whose bodies are running in a frame and its callers."""
-    while frame:
-        module = sys.modules.get(frame.f_globals.get("__name__", "__main__"))
-        is_body = frame.f_code.co_name == "<module>" and frame.f_locals is frame.f_globals
-        if module and is_body and module is not sys.modules.get("__main__"):
-            yield module
-        frame = frame.f_back
+def being_imported(threads: Container[int] | None = None) -> Iterator[ModuleType]:
+    """The modules whose bodies these threads, or any, are in the middle of."""
+    for thread, innermost in sys._current_frames().items():
+        frame: FrameType | None = innermost if threads is None or thread in threads else None
+        while frame:
+            module = sys.modules.get(frame.f_globals.get("__name__", "__main__"))
+            is_body = frame.f_code.co_name == "<module>" and frame.f_locals is frame.f_globals
+            if module and is_body and module is not sys.modules.get("__main__"):
+                yield module
+            frame = frame.f_back
 
 
 def start_over(module: ModuleType) -> None:

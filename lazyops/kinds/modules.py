@@ -34,7 +34,7 @@ class ModuleKind(Kind):
             from lazyops.packages.causes import explain_raised
 
             raise explain_raised(path, error) from error
-        if any(module in being_imported(frame) for frame in sys._current_frames().values()):
+        if module in being_imported():
             raise StillLoading
         modules = [module]
         if hasattr(module, "__path__"):

@@ -10,9 +10,11 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
+
+from lazyops.machine.cpu import CPU_HINT
 
 _LAST_WORDS_LENGTH = 1000
 _PIPE_BYTES = 1 << 16
@@ -21,6 +23,7 @@ _LONGEST_REPORT_BYTES = 16 << 20
 _POLL_SECONDS = 0.05
 
 Report = dict[str, Any]
+Limits = Mapping[str | None, float]
 
 # The leaders of the process groups that are running.
 _running: set[int] = set()
@@ -39,15 +42,20 @@ class Outcome(NamedTuple):
         said = re.sub(r"(?m)^frame #\d+: .*|^<omitting python frames>", "", self.output)
         return " ".join(said.split())[-_LAST_WORDS_LENGTH:]
 
-    def ending(self, seconds: float) -> tuple[str, str]:
-        """The `reason` for a child that ended too early, and what it did in words."""
+    def ending(self, seconds: float) -> tuple[str, str, str]:
+        """For a child that ended too early: the `reason`, what it did, and a hint."""
         if self.status is None:
-            return "init_hang", f"timed out after {seconds:g} s"
+            hint = "if it is only slow, allow it more: isolate=SECONDS, or --timeout for `check`"
+            return "init_hang", f"timed out after {seconds:g} s", hint
         if self.status >= 0:
-            return "init_exit", f"exited with status {self.status}"
+            hint = "it ends the process when it misses something: check its settings and licence"
+            return "init_exit", f"exited with status {self.status}", hint
         number = -self.status
         name = next((each.name for each in signal.Signals if each == number), f"signal {number}")
-        return "init_crash", f"crashed with {name} ({signal.strsignal(number)})"
+        hint = "check that no other copy or version of it is loaded, or try it in a debugger"
+        if number == signal.SIGILL:
+            hint = f"it is probably built for a newer CPU: {CPU_HINT}"
+        return "init_crash", f"crashed with {name} ({signal.strsignal(number)})", hint
 
 
 def python_command(module: str) -> list[str]:
@@ -66,11 +74,11 @@ def run_child(
     command: Sequence[str],
     job: Mapping[str, Any],
     environment: Mapping[str, str],
-    seconds_after: Callable[[Report], float | None],
+    limits: Limits,
 ) -> Outcome:
     """The child reads `job` as JSON, and writes lines of JSON to the descriptor job["reports"].
 
-    `seconds_after` gets each report, and {} at the start. A number is a new limit from then on.
+    From the start it has limits[None] seconds, and from each report those of its "stage", if any.
     """
     # The child is to load what it is told to, and not what these would add.
     unwanted = ("LAZYOPS_LIBRARIES", "LAZYOPS_EAGER", "LAZYOPS_ISOLATE")
@@ -80,7 +88,9 @@ def run_child(
         reports, reports_end = os.pipe()
         stack.callback(os.close, reports)
         try:
-            text = json.dumps({**job, "reports": reports_end}).encode()
+            text = json.dumps(
+                {**job, "reports": reports_end, "limits": [*limits.values()]}
+            ).encode()
             child = subprocess.Popen(
                 command,
                 bufsize=0,
@@ -102,12 +112,10 @@ def run_child(
         assert child.stdin
         with suppress(BrokenPipeError), child.stdin:
             child.stdin.write(text)
-        return _watch(child, reports, seconds_after)
+        return _watch(child, reports, limits)
 
 
-def _watch(
-    child: subprocess.Popen[bytes], pipe: int, seconds_after: Callable[[Report], float | None]
-) -> Outcome:
+def _watch(child: subprocess.Popen[bytes], pipe: int, limits: Limits) -> Outcome:
     assert child.stdout
     output = child.stdout.fileno()
     received = {pipe: b"", output: b""}
@@ -116,7 +124,7 @@ def _watch(
         poller.register(each, select.POLLIN)
     open_pipes = len(received)
     reports: list[Report] = []
-    deadline = time.monotonic() + (seconds_after({}) or 0)
+    deadline = time.monotonic() + limits[None]
     status = None
     while time.monotonic() < deadline:
         # A process that the child started may keep the pipes open after the child is gone.
@@ -136,7 +144,7 @@ def _watch(
             with suppress(ValueError):  # The code on trial may write to any descriptor.
                 if isinstance(report := json.loads(line), dict):
                     reports.append(report)
-                    if status is None and (seconds := seconds_after(report)):
+                    if status is None and (seconds := limits.get(str(report.get("stage")))):
                         deadline = time.monotonic() + seconds
     return Outcome(reports, status, received[output].decode(errors="replace"))
 

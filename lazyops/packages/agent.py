@@ -136,28 +136,35 @@ def describe_python() -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    """Import the job's modules, and report each stage as a line of JSON before it begins."""
-    job = json.load(sys.stdin)
-    child = os.getpid()
-
-    def report(stage: str, **details: object) -> None:
-        if os.getpid() == child:  # The package may fork.
-            with open(job["reports"], "w", closefd=False) as pipe:
-                print(json.dumps({"stage": stage, **details}), file=pipe)
-
-    if "modules" not in job:
-        report("python", python=describe_python())
-        return
+def start_job() -> tuple[dict[str, Any], Callable[..., None]]:
+    """For a child of `run_child`: its job, and how to report each stage before it begins."""
+    import faulthandler
     import resource
     import signal
 
+    job, child = json.load(sys.stdin), os.getpid()
     # A crash here is an expected result, and a hang must end even if the parent is killed.
+    faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.alarm(int(min(job["lifetime"] + 1, 2**31 - 1)))
+    signal.alarm(int(min(sum(job["limits"]) * len(job.get("modules", ".")) + 1, 2**31 - 1)))
+
+    def report(stage: str, **details: object) -> None:
+        if os.getpid() == child:  # The code on trial may fork.
+            with open(job["reports"], "w", closefd=False) as pipe:
+                print(json.dumps({"stage": stage, **details}), file=pipe)
+
+    return job, report
+
+
+def main() -> None:
+    """Import the job's modules or, without any, describe this Python."""
+    job, report = start_job()
+    if "modules" not in job:
+        report("python", python=describe_python())
+        return
     del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
     sys.path[:], sys.argv[:] = job["path"], ["-c"]
-    report("started", pid=child)
+    report("started", pid=os.getpid())
     for path in job["replay"]:
         report("replaying", path=path)
         with suppress(OSError):

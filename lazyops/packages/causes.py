@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from lazyops.binary.checks import check_library
 from lazyops.binary.dependencies import THIS_PROCESS, Process
 from lazyops.binary.diagnosis import address_limit
 from lazyops.errors import LoadError
-from lazyops.machine.cpu import CPU_HINT
 from lazyops.machine.environment import Environment, normalised
 from lazyops.packages.agent import describe_exception
 from lazyops.packages.builds import built_for_numpy_1, unimportable
@@ -24,12 +22,6 @@ from lazyops.packages.cures import explain_load, unmet_requirements, with_reinst
 from lazyops.packages.observe import Observation, OtherProcess, environment_of
 
 Chain = Sequence[dict[str, Any]]
-
-_CRASH_HINTS = {
-    "init_hang": "if it is only slow, allow it more time",
-    "init_exit": "it ends the process when it misses something: check its settings and licence",
-    "init_crash": "install it again, or import it under a debugger",
-}
 
 
 @dataclass
@@ -181,7 +173,7 @@ def explain_death(name: str, seen: Observation, environment: Environment) -> Loa
         return LoadError(
             name, "trial_failed", f"Python did not get as far as importing it{words}", hint
         )
-    reason, ending = outcome.ending(seen.seconds)
+    reason, ending, hint = outcome.ending(seen.seconds)
     last = trace.loads[-1] if trace.loads else None
     if last and last in trace.failures and "/" in last.path:
         try:
@@ -190,7 +182,6 @@ def explain_death(name: str, seen: Observation, environment: Environment) -> Loa
             return about(
                 name, with_reinstall(error, environment), environment, f", so the import {ending}"
             )
-    hint = CPU_HINT if outcome.status == -signal.SIGILL else _CRASH_HINTS[reason]
     if limit := address_limit():
         words += f"; {limit}"
     if load := trace.unfinished:

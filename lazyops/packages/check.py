@@ -6,11 +6,10 @@ import os
 import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 from lazyops.binary.elf import identity_at
 from lazyops.binary.elf.linked import read_linked
-from lazyops.errors import LoadError
+from lazyops.errors import LoadError, nearest
 from lazyops.machine.environment import (
     NATIVE_FILE,
     Distribution,
@@ -72,10 +71,8 @@ def _nearest(name: str, environment: Environment) -> str:
     package = name.rpartition(".")[0]
     for folder in _folders_of([package] if package else [], environment):
         known += (each.name for each in pkgutil.iter_modules([folder], f"{package}."))
-    names = {normalised(each): each for each in known}
-    nearest = [names[each] for each in get_close_matches(normalised(name), names, cutoff=0.7)]
-    if nearest:
-        return f"did you mean {' or '.join(nearest)}?"
+    if alike := nearest(name, known):
+        return f"did you mean {' or '.join(alike)}?"
     return f"install it for {environment.executable}, or choose another Python with --python"
 
 

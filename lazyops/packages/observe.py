@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
 
 from lazyops.binary.dependencies import Process
 from lazyops.binary.elf import identity_at
@@ -36,7 +35,7 @@ def environment_of(python: str | None = None) -> Environment:
         return _this_environment(tuple((each, identity_at(str(each))) for each in sys.path))
     if os.path.isdir(python):
         python = os.path.join(python, "bin", "python")
-    outcome = run_child(_command(python), {}, os.environ, lambda report: 30)
+    outcome = run_child(_command(python), {}, os.environ, {None: 30})
     if not outcome.reports:
         raise ValueError(f"{python} is not a working Python 3.8 or later: {outcome.last_words}")
     return Environment(**outcome.reports[0]["python"])
@@ -105,13 +104,12 @@ def observe(
     modules: Sequence[str], environment: Environment, seconds: float, replay: Sequence[str] = ()
 ) -> Observation:
     """The child first loads the libraries in `replay`. Raises OSError if it cannot be started."""
-    job: dict[str, Any] = {"modules": modules, "path": environment.path, "replay": replay}
-    job["lifetime"] = _SETUP_SECONDS + seconds * len(modules)
+    job = {"modules": modules, "path": environment.path, "replay": replay}
     limits = {None: _SETUP_SECONDS, "importing": seconds}
     with tempfile.TemporaryDirectory(prefix="lazyops-") as folder:
         variables = {**os.environ, "LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": f"{folder}/trace"}
         command = _command(environment.executable)
-        outcome = run_child(command, job, variables, lambda report: limits.get(report.get("stage")))
+        outcome = run_child(command, job, variables, limits)
         seen = Observation(outcome, Trace(), seconds)
         pid = seen.last("started").get("pid")
         with suppress(OSError), open(f"{folder}/trace.{pid}", errors="surrogateescape") as file:

@@ -1,29 +1,30 @@
 """Keeps what PyInstaller cannot see: the plugins, and the modules that are imported by name."""
 
 import os
+import sys
 from glob import escape, glob
 
 from PyInstaller.utils.hooks import collect_submodules, copy_metadata
 
+from lazyops._native import dl, engine
 from lazyops.frameworks import KINDS
 from lazyops.kinds import ENTRY_POINT_GROUP
 from lazyops.kinds.native import plugin_folders
 from lazyops.machine.distributions import entry_points, file_in_package
 
-_ON_USE = ("graph", "runtime", "kinds", "registry", "packages", "watching")
+_ON_USE = ("frameworks", "graph", "kinds", "packages", "registry", "runtime", "watching")
 hiddenimports = [name for part in _ON_USE for name in collect_submodules(f"lazyops.{part}")]
-hiddenimports += ["lazyops._native.arrays", "lazyops._native.engine"]
-# A kind imports its framework by name, so this brings in none that the program does not use.
-hiddenimports += [address.partition(":")[0] for address in KINDS.values()]
-hiddenimports += ["lazyops.frameworks.saved_models", "lazyops.frameworks.torch.ops_hook"]
-binaries, datas = [], []
+hiddenimports.append("lazyops._native.arrays")
+# A framework goes into the build only if the program itself imports it.
+excludedimports = [name for name in KINDS if name not in sys.stdlib_module_names]
+# By their files, since PyInstaller does not see the second folder of an editable install.
+binaries = [(module.__file__, "lazyops/_native") for module in (dl, engine)]
+datas = []
 
 for path in (path for folder in plugin_folders() for path in glob(f"{escape(folder)}/*.*")):
-    stem, suffix = os.path.splitext(os.path.basename(path))
-    if suffix == ".py":
-        hiddenimports.append(f"lazyops.plugins.{stem}")
-    else:
-        (binaries if suffix == ".so" else datas).append((path, "lazyops/plugins"))
+    (binaries if path.endswith(".so") else datas).append((path, "lazyops/plugins"))
+    if path.endswith(".py"):  # For what it imports.
+        hiddenimports.append(f"lazyops.plugins.{os.path.basename(path)[:-3]}")
 
 for group in ("lazyops.libraries", ENTRY_POINT_GROUP):
     for entry in entry_points(group):

@@ -186,11 +186,7 @@ class Registry:
         for each in requires:
             if isinstance(each, Library) and self._views.get(each.path) is not each:
                 raise ValueError(f"{each.path} is required, but belongs to another registry")
-        rows = (
-            self.table.get(each) or self.table.add(each, {"provides": frozenset()})
-            for each in paths
-        )
-        return tuple(row.path for row in rows)
+        return tuple(self.table.add(each, {"provides": frozenset()}).path for each in paths)
 
 
 class Library:
@@ -402,7 +398,7 @@ def restore_operator(snapshot: Snapshot, is_default: bool, name: str, engine: st
 
 for _pickled in (Snapshot, restore_registry, restore_library, restore_operator):
     _pickled.__module__ = "lazyops.registry.snapshots"
-Registry.__module__ = Library.__module__ = Namespace.__module__ = "lazyops.registry"
+Namespace.__module__ = "lazyops.registry"
 
 
 def _listed(items: Any) -> list[Any]:

@@ -1,7 +1,5 @@
 """Chooses the requests that another process needs, as values that pickle."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Collection, Iterable
 from functools import cache

@@ -1,7 +1,5 @@
 """Who provides a name: pure functions of the table, which cost nothing for other names."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 from lazyops.registry.table import Row, Table, wildcard_for

@@ -1,7 +1,5 @@
 """The `op` decorator. What a program declares outside any request goes to the default registry."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +22,8 @@ def op(
     def decorate(function: Callable[..., Any]) -> PythonOperator:
         operator = declare(function, signature, engine, gradient)
         if not any(f"{operator.module}.".startswith(f"{name}.") for name in loading_here()):
-            default_registry.table.declare(
-                (operator.signature.name, operator.signature.engine), operator
-            )
+            parsed = operator.signature
+            default_registry.table.declare(parsed.name, parsed.engine, operator)
         return operator
 
     return decorate

@@ -1,21 +1,15 @@
 """Finds the libraries that no call asked for: the built-in plugins and the entry points."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Iterator
 
 from lazyops.errors import LoadError
 from lazyops.kinds import MODULE
 from lazyops.kinds.native import plugin_folders
 from lazyops.registry.table import BUILT_IN, Table
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    # A path or a module's name, and the other fields of its row.
-    Found = tuple[str, dict[str, Any]]
+# A path or a module's name, and the other fields of its row.
+Found = tuple[str, dict[str, object]]
 
 
 def discover(table: Table, origin: int) -> None:

@@ -4,8 +4,6 @@ Threads do not queue here. Several may take the same step, each ends it with a s
 one whose swap succeeds goes on to report it. Only `Build.load` excludes others.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable
@@ -84,7 +82,12 @@ class Loader:
             self._table.swap(row, **found)
         elif self._table.swap(row, state="loaded", loaded_for=purpose, callbacks=(), **found):
             log(INFO, "loaded", row, "loaded %s in %.1f ms, for %s", build.seconds * 1e3, purpose)
-            _call_each(row.callbacks)
+            if row.callbacks:
+                from contextlib import ExitStack
+
+                with ExitStack() as calls:  # One that raises does not cost the others their call.
+                    for callback in reversed(row.callbacks):
+                        calls.callback(callback)
 
     def _find_clash(self, row: Row, build: Build, offers: dict[str, list[str]]) -> LoadError | None:
         earlier = catalog.rivals(self._table, row, offers) if row.origin == EXPLICIT else ()
@@ -191,13 +194,3 @@ def peek_kind(row: Row) -> str | None:
         return row.kind or peek(row).kind_name
     except LoadError:
         return None
-
-
-def _call_each(callbacks: tuple[Callable[[], object], ...]) -> None:
-    """One that raises does not cost the others their only call."""
-    for position, callback in enumerate(callbacks, 1):
-        try:
-            callback()
-        except BaseException:
-            _call_each(callbacks[position:])
-            raise

@@ -57,10 +57,7 @@ def _wait_for_triggers() -> None:
         if time.monotonic() >= deadline:
             from lazyops.kinds.imports import being_imported
 
-            frames = sys._current_frames()
-            _cut_off.extend(
-                each for thread in others for each in being_imported(frames.get(thread))
-            )
+            _cut_off.extend(being_imported(others))
             return
         time.sleep(0.001)
 

@@ -1,9 +1,8 @@
 """Says why an operator is missing."""
 
 from collections.abc import Callable, Iterable, Iterator
-from difflib import get_close_matches
 
-from lazyops.errors import UnknownOpError, printable
+from lazyops.errors import UnknownOpError, nearest, printable
 from lazyops.registry import catalog
 from lazyops.registry.reports import Reports
 from lazyops.registry.table import Row
@@ -60,12 +59,10 @@ def _mistaken_requests(rows: list[Row], name: str) -> Iterator[str]:
 
 
 def _nearest_names(name: str, known: list[str], namespaces: set[str]) -> list[str]:
-    names = {other.lower(): other for other in known if other != name}
     bare = name.rpartition("::")[2].lower()
-    nearest = [other for other in names if other.rpartition("::")[2] == bare]
-    nearest += get_close_matches(name.lower(), names, cutoff=0.7)
-    if quoted := [repr(names[other]) for other in dict.fromkeys(nearest)]:
+    alike = [each for each in known if each != name and each.rpartition("::")[2].lower() == bare]
+    if quoted := list(map(repr, dict.fromkeys(alike + nearest(name, known)))):
         return [f"did you mean {' or '.join(quoted[:3])}?"]
     namespace = name.partition("::")[0]
-    alike = () if namespace in namespaces else get_close_matches(namespace, namespaces, 1, 0.7)
+    alike = [] if namespace in namespaces else nearest(namespace, namespaces)[:1]
     return [f"did you mean the namespace {other!r}?" for other in alike]

@@ -1,7 +1,5 @@
 """Tells of each failure once: to the handler, in the caller's exception, or as a warning."""
 
-from __future__ import annotations
-
 import sys
 
 from lazyops.errors import LoadError, LoadWarning, printable

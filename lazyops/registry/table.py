@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Where a request comes from, in order of precedence.
 ORIGINS = ("explicit", "built-in", "declared", "entry point")
 EXPLICIT, BUILT_IN, DECLARED, ENTRY_POINT = range(4)
-RANKS_PER_ORIGIN = 1 << 48
+_RANKS_PER_ORIGIN = 1 << 48
 # The row of what the program declared with `op`.
 PROGRAM = "<this program>"
 # The changes by which a library is read anew.
@@ -145,6 +145,9 @@ class Table:
         paths = sorted([path for path in ranks if ranks[path] < before], key=ranks.__getitem__)
         return filter(None, map(self._rows.get, paths))
 
+    def explicit(self, topic: str | None) -> Iterator[Row]:
+        return self.about(topic, before=BUILT_IN * _RANKS_PER_ORIGIN)
+
     def namespaces(self) -> set[str]:
         with mutex:
             return {topic.rpartition("::")[0] for topic in self._ranks if topic} - {""}
@@ -159,7 +162,7 @@ class Table:
                 old = self._rows[self._aliases[inode]]
                 self._aliases[path] = old.path
             request["path"] = path
-            request["rank"] = request.get("origin", EXPLICIT) * RANKS_PER_ORIGIN + self._version
+            request["rank"] = request.get("origin", EXPLICIT) * _RANKS_PER_ORIGIN + self._version
             row = self._extend(old, Row(request)) if old else self._put(Row(request), True)
             if inode:
                 self._aliases[inode] = row.path
@@ -215,18 +218,17 @@ class Table:
         """False if it is too late, since the library is loaded."""
         with mutex:
             row = self._rows[path]
-            return row.state != "loaded" and bool(
-                self.swap(row, callbacks=(*row.callbacks, callback))
-            )
+            waiting = (*row.callbacks, callback)
+            return row.state != "loaded" and bool(self.swap(row, callbacks=waiting))
 
-    def declare(self, key: Key, operator: Operator) -> None:
+    def declare(self, name: str, engine: str, operator: Operator) -> None:
         """A later declaration replaces an earlier one, as when a notebook's cell runs again."""
         unlisted = {"provides": frozenset(), "is_listed": False}
         with mutex:
             row = self.add(PROGRAM, {"origin": DECLARED, "state": "loaded", **unlisted})
             offers = dict(row.offers or {})
-            offers[key[0]] = list(dict.fromkeys([*offers.get(key[0], ()), key[1]]))
-            self._operators[PROGRAM, key] = operator
+            offers[name] = list(dict.fromkeys([*offers.get(name, ()), engine]))
+            self._operators[PROGRAM, (name, engine)] = operator
             self._put(row.but(offers=offers), True)
 
     def note_discovered(self, origin: int) -> None:

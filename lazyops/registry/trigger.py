@@ -5,17 +5,7 @@ from __future__ import annotations
 from lazyops.registry import catalog
 from lazyops.registry.loader import Loader, peek, peek_kind, peek_names
 from lazyops.registry.reports import Reports, warn
-from lazyops.registry.table import (
-    BUILT_IN,
-    DECLARED,
-    ENTRY_POINT,
-    EXPLICIT,
-    PROGRAM,
-    RANKS_PER_ORIGIN,
-    Row,
-    Table,
-    wildcard_for,
-)
+from lazyops.registry.table import BUILT_IN, DECLARED, ENTRY_POINT, EXPLICIT, PROGRAM, wildcard_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +14,7 @@ if TYPE_CHECKING:
 
     from lazyops.errors import UnknownOpError
     from lazyops.kinds.base import Declaration, Key, Operator
-
-_AFTER_EXPLICIT = BUILT_IN * RANKS_PER_ORIGIN
+    from lazyops.registry.table import Row, Table
 
 
 class Trigger:
@@ -47,9 +36,7 @@ class Trigger:
     def resolve(self, keys: Collection[Key]) -> dict[Key, Operator | UnknownOpError]:
         self._read_new_requests()
         found = self.table.settle(lambda: {key: self.find(key) for key in keys})
-        return {
-            key: self.explain_miss(key[0]) if found[key] is None else found[key] for key in keys
-        }
+        return {k: self.explain_miss(k[0]) if found[k] is None else found[k] for k in keys}
 
     def find(self, key: Key) -> Any:
         """The operator, or None."""
@@ -176,7 +163,7 @@ class Trigger:
 
     def _read_new_requests(self) -> None:
         def read_all() -> None:
-            for row in self.table.about(None, before=_AFTER_EXPLICIT):
+            for row in self.table.explicit(None):
                 self.loader.read(row, "learning its operators")
 
         self.table.settle(read_all)
@@ -190,14 +177,13 @@ class Trigger:
                 break
             self.loader.read(row, name)
         # Promising one name twice is a mistake to report. Sharing a namespace is not.
-        for row in self.table.about(name, before=_AFTER_EXPLICIT):
+        for row in self.table.explicit(name):
             self.loader.read(row, name)
 
     def _operator_of(self, row: Row, key: Key) -> Operator | None:
         operator = self.table.operator(row.path, key)
-        if not row.build:
+        if not (build := row.build):
             return operator
-        build = row.build
         # Copies are the same library, so they share its state. This runs none of their code.
         for other in catalog.offering(self.table, key[0]):
             if other.state == "pending" and other.build and other.build.is_copy_of(build):

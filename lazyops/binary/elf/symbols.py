@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from struct import Struct
 
+from lazyops._native import dl
 from lazyops.binary.elf import ET_DYN, ET_EXEC, ElfFile
 from lazyops.binary.elf.dynamic import (
     DT_GNU_HASH,
@@ -53,6 +54,14 @@ def defined_in(path: str) -> frozenset[str]:
             return symbols_of(Dynamic(elf)).defined
     except LoadError:
         return frozenset()
+
+
+def global_providers(path: str) -> list[str]:
+    """The libraries of this process whose symbols it would find without linking to them."""
+    try:
+        return list({*filter(None, map(dl.global_provider, read_symbols(path).undefined))})
+    except LoadError:
+        return []
 
 
 def symbols_of(dynamic: Dynamic) -> Symbols:

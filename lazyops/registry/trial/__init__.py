@@ -1,30 +1,20 @@
 """Tries a library in a child process, where its constructors can do no harm to this one."""
 
-from __future__ import annotations
-
 import os
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
 from lazyops._native import dl
-from lazyops.binary.elf.symbols import read_symbols
+from lazyops.binary.elf.symbols import global_providers
 from lazyops.errors import LoadError
 from lazyops.kinds import MODULE, bundled
 from lazyops.kinds.base import Declared
-from lazyops.machine.children import Outcome, Report, python_command, run_child
+from lazyops.machine.children import Report, python_command, run_child
 from lazyops.registry.trial import passes
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
 # For starting Python, importing a framework and replaying, which are not the library's doing.
 SETUP_TIMEOUT_SECONDS = 120.0
-
-_HINTS = {
-    "init_hang": "if it is only slow, allow more with isolate=SECONDS or LAZYOPS_ISOLATE_TIMEOUT",
-    "init_exit": "it ends the process when it misses something: check its settings and licence",
-    "init_crash": "check that no other copy or version of it is loaded, or try it in a debugger",
-    -signal.SIGILL: "it is probably built for a newer CPU: rebuild it, or give a plainer fallback",
-}
 
 
 def require_trial(path: str, kind: str, isolate: bool | float, suspicion: LoadError | None) -> None:
@@ -58,8 +48,10 @@ def try_in_child(
 def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) -> Report:
     replay = [other for other in loaded if os.path.realpath(other) != os.path.realpath(path)]
     timeout = timeout or _timeout_setting(path) or DEFAULT_TIMEOUT_SECONDS
+    limits = {None: SETUP_TIMEOUT_SECONDS, "loading": timeout}
+    job = {"path": path, "kind": kind, "replay": replay, "shared": global_providers(path)}
     try:
-        outcome = _run({"path": path, "kind": kind, "replay": replay}, timeout)
+        outcome = run_child(python_command(f"{__name__}.child"), job, os.environ, limits)
     except Exception as error:
         raise _trial_failed(path, f"{type(error).__name__}: {error}") from error
     match outcome.reports:
@@ -68,26 +60,15 @@ def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) 
         case [*_, {"stage": "refused", "error": [reason, message, hint]}]:
             raise LoadError(path, reason, message, hint)
         case [*_, {"stage": "loading"}]:
-            reason, ending = outcome.ending(timeout)
+            reason, ending, hint = outcome.ending(timeout)
             said = outcome.last_words and f"; its last words: {outcome.last_words}"
-            hint = _HINTS.get(outcome.status or 0, _HINTS[reason])
             message = f"its initialisation {ending} in a trial load{said}"
-            raise bundled().explain_crash(
-                LoadError(path, reason, message, hint), outcome.output, replay
-            )
+            crash = LoadError(path, reason, message, hint)
+            raise bundled().explain_crash(crash, outcome.output, replay)
         case [*_, {"stage": "replaying", "path": other}]:
             # It works here, so it only misses something that this program did before.
             return _try(path, kind, timeout, [each for each in replay if each != other])
     raise _trial_failed(path, outcome.last_words or "the child process said nothing")
-
-
-def _run(job: Report, timeout: float) -> Outcome:
-    job |= {"shared": _global_providers(job["path"]), "lifetime": SETUP_TIMEOUT_SECONDS + timeout}
-    command, limits = (
-        python_command(f"{__name__}.child"),
-        {None: SETUP_TIMEOUT_SECONDS, "loading": timeout},
-    )
-    return run_child(command, job, os.environ, lambda report: limits.get(report.get("stage")))
 
 
 def _timeout_setting(path: str) -> float | None:
@@ -102,13 +83,6 @@ def _loaded_paths() -> list[str]:
     """Whoever loaded them: any may be what the library needs, or what it collides with."""
     names = (name for name, _ in dl.loaded_libraries() if "/" in name)
     return [os.path.realpath(name) if name.startswith("/proc/") else name for name in names]
-
-
-def _global_providers(path: str) -> list[str]:
-    """The loaded libraries whose symbols it would find without linking to them."""
-    with suppress(LoadError):
-        return list({*filter(None, map(dl.global_provider, read_symbols(path).undefined))})
-    return []
 
 
 def _trial_failed(path: str, cause: str) -> LoadError:

@@ -1,13 +1,6 @@
 """The child process of a trial load. It reports each stage, as a line of JSON, before it begins."""
 
-from __future__ import annotations
-
-import faulthandler
-import json
 import os
-import resource
-import signal
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
@@ -15,22 +8,11 @@ from lazyops._native import dl
 from lazyops.binary.elf import identity_at
 from lazyops.errors import LoadError
 from lazyops.kinds.build import Build, FileChanged
-
-_MAX_ALARM_SECONDS = 2**31 - 1
+from lazyops.packages.agent import start_job
 
 
 def main() -> None:
-    job = json.load(sys.stdin)
-    # A crash here is an expected result, and a hang must end even if the parent is killed.
-    faulthandler.disable()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.alarm(int(min(job["lifetime"] + 1, _MAX_ALARM_SECONDS)))
-    child = os.getpid()
-
-    def report(stage: str, **details: object) -> None:
-        if os.getpid() == child:  # A constructor may fork.
-            with open(job["reports"], "w", closefd=False) as pipe:
-                print(json.dumps({"stage": stage, **details}), file=pipe)
+    job, report = start_job()
 
     def announce(suspicion: object) -> None:
         before.update(dl.loaded_libraries())

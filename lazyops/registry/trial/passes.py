@@ -4,8 +4,6 @@ A pass holds while the library and the dependencies that it brought in are the s
 nothing is loaded that the trial did not have beside it. Losing a record only costs a trial.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -42,8 +40,7 @@ def remember(path: str, kind: str, loaded: list[str], files: dict[str, object]) 
 
 
 def _identity(path: str) -> list[int] | None:
-    identity = identity_at(path)
-    return list(identity) if identity else None
+    return list(identity) if (identity := identity_at(path)) else None
 
 
 def _record_path(path: str, kind: str) -> str:
