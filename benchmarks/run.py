@@ -24,6 +24,7 @@ def run_side(side: Side, pythons: dict[str, str], folder: str) -> dict[str, Any]
     file, *arguments = side.command.split()
     settings = dict.fromkeys(THREAD_SETTINGS, str(side.threads))
     environment = {**os.environ, **settings, "TMPDIR": folder}
+    environment["PACKAGES_PYTHON"] = pythons["packages"]
     command = [pythons[side.python], str(HERE / f"{file}.py"), *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -60,6 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(names)}")
     parser.add_argument("--wheel", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--packages", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--caffe2", metavar="PYTHON", help="a Python that has real Caffe2")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
@@ -69,6 +71,7 @@ def main() -> None:
     if options.write_docs and (options.names or not options.caffe2):
         parser.error("--write-docs needs every comparison, and so --caffe2")
     pythons = {"wheel": options.wheel, "frameworks": sys.executable, "caffe2": options.caffe2}
+    pythons["packages"] = options.packages
 
     print(describe_machine())
     measurements = []

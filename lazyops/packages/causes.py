@@ -117,9 +117,13 @@ def explain_absence(module: str) -> LoadError | None:
 
 def about(name: str, cause: LoadError, environment: Environment, ending: str = "") -> LoadError:
     """A file's error as the package's: "acme/_C.so, of acme 1.0: it is ..."."""
-    owner = environment.owner_of(cause.library)
-    file = f"{os.path.relpath(cause.library, owner.root)}, of {owner}" if owner else cause.library
-    return LoadError(name, cause.reason, f"{file}: {cause.detail}{ending}", cause.hint)
+    message = f"{titled(cause.library, environment)}: {cause.detail}{ending}"
+    return LoadError(name, cause.reason, message, cause.hint)
+
+
+def titled(path: str, environment: Environment) -> str:
+    owner = environment.owner_of(path)
+    return f"{os.path.relpath(path, owner.root)}, of {owner}" if owner else path
 
 
 def explain_exception(name: str, chain: Chain, environment: Environment) -> LoadError:

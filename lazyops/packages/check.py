@@ -27,6 +27,7 @@ from lazyops.packages.causes import (
     explain_exception,
     failures_in,
     said,
+    titled,
 )
 from lazyops.packages.cures import with_reinstall
 from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
@@ -136,8 +137,7 @@ def with_gpu(verdict: Verdict, environment: Environment, machine: Machine | None
         verdict.warnings.append(f"on this machine, {verdict.error.detail}")
     error, warnings = gpu_findings(verdict.libraries, verdict.loaded, machine)
     verdict.error = error and about(verdict.name, error, environment)
-    for path, warning in warnings:
-        verdict.warnings.append(about("", LoadError(path, "", warning), environment).detail)
+    verdict.warnings += (f"{titled(path, environment)}: {note}" for path, note in warnings)
     return verdict
 
 

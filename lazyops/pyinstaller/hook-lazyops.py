@@ -12,7 +12,7 @@ from lazyops.kinds import ENTRY_POINT_GROUP
 from lazyops.kinds.native import plugin_folders
 from lazyops.machine.distributions import entry_points, file_in_package
 
-_ON_USE = ("frameworks", "graph", "kinds", "packages", "registry", "runtime", "watching")
+_ON_USE = ("formats", "frameworks", "graph", "kinds", "packages", "registry", "runtime", "watching")
 hiddenimports = [name for part in _ON_USE for name in collect_submodules(f"lazyops.{part}")]
 hiddenimports.append("lazyops._native.arrays")
 # A framework goes into the build only if the program itself imports it.

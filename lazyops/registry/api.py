@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 else:
     ModuleType = type(os)
 
-_DOMAIN = str.maketrans(".-", "__")
-
 
 class Registry:
     """Requests for libraries, the operators that they have yielded, and an error handler."""
@@ -59,7 +57,7 @@ class Registry:
             from lazyops.kinds import checked_name
 
             kind = checked_name(kind)
-        path, request = _absolute(path), _request(kind, provides, isolate)
+        path, request = absolute(path) or _absolute(path), _request(kind, provides, isolate)
         if fallbacks:
             request["fallbacks"] = tuple(map(_absolute, _listed(fallbacks)))
         if requires:
@@ -407,10 +405,8 @@ def _listed(items: Any) -> list[Any]:
 
 
 def _absolute(path: Path) -> str:
-    if plain := absolute(path):
-        return plain
-    if not (text := os.fsdecode(path)):
-        raise ValueError("'' is not a path")
+    if not (text := os.fsdecode(path)) or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
     # After a symbolic link, ".." is not the folder that it seems to be.
     folder, up, rest = os.path.join(".", text).rpartition("/../")
     return os.path.abspath(f"{os.path.realpath(folder + up)}/{rest}" if up else text)
@@ -432,10 +428,11 @@ def _request(kind: str | None, provides: Any, isolate: bool | float) -> dict[str
     for name in provides or ():
         if not isinstance(name, str):
             raise TypeError(f"provides takes names of operators, got {name!r}")
+        if name.removesuffix("::*").isidentifier():
+            continue
         namespace, _, last = name.rpartition("::")
-        # A namespace may be a domain, such as com.example.ops.
-        is_namespace = namespace.isidentifier() or namespace.translate(_DOMAIN).isidentifier()
-        if not (is_namespace and (last == "*" or last.isidentifier())) and not name.isidentifier():
+        domain = namespace.replace(".", "_").replace("-", "_")  # Such as com.example.ops.
+        if not (domain.isidentifier() and (last == "*" or last.isidentifier())):
             raise ValueError(f"{name!r} is not like 'Name', 'namespace::Name' or 'namespace::*'")
     return {"kind": kind, "provides": provides, "isolate": isolate}
 
