@@ -1,7 +1,7 @@
 """Loads native operator libraries only when they are needed."""
 
 # Until a trigger, this package imports nothing that Python has not loaded already. That rules out
-# `typing`, hence the plain TYPE_CHECKING here and below, which type checkers treat alike.
+# `typing` and `__future__`, hence the plain TYPE_CHECKING and the quoted annotations on that path.
 
 import os
 

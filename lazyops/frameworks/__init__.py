@@ -1,7 +1,5 @@
 """All that knows a framework by its name. Registering imports this, so it stays light."""
 
-from __future__ import annotations
-
 import sys
 
 TYPE_CHECKING = False
@@ -23,11 +21,11 @@ KINDS = {
 
 _TORCH_OPS = "torch._ops"
 # For each namespace, its registries, and the generation at which each last had nothing to load.
-_promised: dict[str, dict[Registry, int | None]] = {}
-_default: list[Registry] = []
+_promised: "dict[str, dict[Registry, int | None]]" = {}
+_default: "list[Registry]" = []
 
 
-def note_default(registry: Registry) -> None:
+def note_default(registry: "Registry") -> None:
     """Its files are loaded when `torch.ops` misses a name. This imports nothing of torch's."""
     _default.append(registry)
     if _TORCH_OPS not in sys.modules:
@@ -37,7 +35,7 @@ def note_default(registry: Registry) -> None:
         _hook_torch()
 
 
-def note_request(registry: Registry, kind: str, provides: frozenset[str]) -> None:
+def note_request(registry: "Registry", kind: str, provides: frozenset[str]) -> None:
     """A promised namespace is loaded at its first use, whether or not that would miss."""
     for name in provides if kind == "torch" else ():
         if namespace := name.rpartition("::")[0]:
@@ -47,7 +45,7 @@ def note_request(registry: Registry, kind: str, provides: frozenset[str]) -> Non
         _hook_torch()
 
 
-def explain_crash(error: LoadError, output: str, loaded: Sequence[str]) -> LoadError:
+def explain_crash(error: "LoadError", output: str, loaded: "Sequence[str]") -> "LoadError":
     from lazyops.frameworks.torch.clashes import explain_crash
 
     return explain_crash(error, output, loaded)
@@ -64,8 +62,8 @@ class _AfterImport:
 
     @staticmethod
     def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != _TORCH_OPS:
             return None
         others = (finder for finder in sys.meta_path if finder is not _AfterImport)
@@ -80,13 +78,13 @@ class _AfterImport:
 
 
 class _HookingLoader:
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: "Any") -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         # A new list, since other threads may be going through the old one.

@@ -1,7 +1,5 @@
 """The objects that a program holds. Each is a view of a table, or a value that refers to one."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -39,14 +37,14 @@ class Registry:
 
     def register(
         self,
-        path: Path,
+        path: "Path",
         *,
-        provides: str | Iterable[str] | None = None,
-        kind: str | type[Kind] | None = None,
-        requires: Path | Library | Iterable[Path | Library] = (),
-        fallbacks: Path | Iterable[Path] = (),
+        provides: "str | Iterable[str] | None" = None,
+        kind: "str | type[Kind] | None" = None,
+        requires: "Path | Library | Iterable[Path | Library]" = (),
+        fallbacks: "Path | Iterable[Path]" = (),
         isolate: bool | float = False,
-    ) -> Library:
+    ) -> "Library":
         """Ask for a shared library, without opening it. Asking again adds to the request.
 
         `provides` lists what it offers, as names or "namespace::*", and keeps it unopened until
@@ -69,17 +67,17 @@ class Registry:
         self,
         name: str,
         *,
-        provides: str | Iterable[str] | None = None,
-        fallbacks: str | Iterable[str] = (),
+        provides: "str | Iterable[str] | None" = None,
+        fallbacks: "str | Iterable[str]" = (),
         isolate: bool | float = False,
-    ) -> Library:
+    ) -> "Library":
         """Ask for a Python module, without importing it. The rest is as for `register`."""
         request = _request("python", provides, isolate)
         name, *others = map(_module_name, [name, *_listed(fallbacks)])
         library = self.add(name, {**request, "fallbacks": tuple(others)})
         return library.load() if is_switched_on(b"LAZYOPS_EAGER") else library
 
-    def lookup(self, name: str, engine: str | None = None) -> Operator:
+    def lookup(self, name: str, engine: str | None = None) -> "Operator":
         """The operator, loaded if need be. An engine that it lacks gives way to the default."""
         key = name, engine or ""
         found = self.table.answers.get(key) or self.resolve([key])[key]
@@ -92,7 +90,7 @@ class Registry:
         key = name, engine or ""
         return key in self.table.answers or self.trigger(lambda t: t.find(key) is not None)
 
-    def resolve(self, keys: Iterable[Key]) -> dict[Key, Operator | UnknownOpError]:
+    def resolve(self, keys: "Iterable[Key]") -> "dict[Key, Operator | UnknownOpError]":
         """Look up many (name, engine or "") in one trigger, as creating a net does."""
         known: dict[Key, Any] = {key: self.table.answers.get(key) for key in keys}
         if self.table.answers and all(known.values()):
@@ -107,21 +105,21 @@ class Registry:
         """The names on offer, loaded or not. It reads manifests and loads nothing."""
         return self.trigger(lambda trigger: trigger.list_ops())
 
-    def libraries(self, *, installed: bool = False) -> list[Library]:
+    def libraries(self, *, installed: bool = False) -> "list[Library]":
         """Those known so far, by precedence. `installed` looks for built-ins and entry points."""
         if installed:
             self.trigger(lambda trigger: trigger.discover(BUILT_IN, ENTRY_POINT))
         return list(map(self.view, self.table.rows()))
 
-    def set_error_handler(self, handler: Handler | None) -> Handler | None:
+    def set_error_handler(self, handler: "Handler | None") -> "Handler | None":
         """Have each LoadError passed to `handler`, or to none. Returns the previous handler."""
         return self.table.set_handler(handler)
 
-    def error_handler(self, handler: Handler | None) -> AbstractContextManager[None]:
+    def error_handler(self, handler: "Handler | None") -> "AbstractContextManager[None]":
         """Set the handler, for all threads, until the end of a `with` block."""
         return _HandlerBlock(self.table, handler)
 
-    def snapshot(self, ops: Iterable[str] | None = None, *, describe: bool = False) -> Snapshot:
+    def snapshot(self, ops: "Iterable[str] | None" = None, *, describe: bool = False) -> "Snapshot":
         """The explicit requests, or those that may provide `ops`, as a value that pickles.
 
         `describe` fills in `provides` from the manifests, so that whoever restores the snapshot
@@ -132,7 +130,7 @@ class Registry:
         names = None if ops is None else set(_listed(ops))
         return Snapshot(as_trigger(lambda: requests_for(self.table, names, describe)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> "tuple[Any, ...]":
         return restore_registry, (self.snapshot(), self is default_registry)
 
     def __repr__(self) -> str:
@@ -141,14 +139,14 @@ class Registry:
     # The rest, and `table`, is for lazyops itself.
 
     @property
-    def handler(self) -> Handler | None:
+    def handler(self) -> "Handler | None":
         return self.table.handler
 
     @property
     def generation(self) -> int:
         return self.table.generation
 
-    def add(self, path: str, request: dict[str, Any]) -> Library:
+    def add(self, path: str, request: "dict[str, Any]") -> "Library":
         row = self.table.add(path, request)
         if row.kind and row.provides:
             from lazyops.kinds import bundled
@@ -156,11 +154,11 @@ class Registry:
             bundled().note_request(self, row.kind, row.provides)
         return self.view(row)
 
-    def view(self, row: Row) -> Library:
+    def view(self, row: "Row") -> "Library":
         return self._views.setdefault(row.path, Library(self, row.path))
 
-    def trigger(self, work: Callable[[Trigger], Result]) -> Result:
-        def run() -> Result:
+    def trigger(self, work: "Callable[[Trigger], Result]") -> "Result":
+        def run() -> "Result":
             from lazyops.registry.trigger import Trigger
 
             with Trigger(self.table, self._reduce_operator) as trigger:
@@ -168,15 +166,15 @@ class Registry:
 
         return as_trigger(run)
 
-    def way_back_to(self, path: str) -> tuple[Snapshot, bool]:
+    def way_back_to(self, path: str) -> "tuple[Snapshot, bool]":
         from lazyops.registry.carried import requests_of
 
         return Snapshot(requests_of(self.table, [self.table[path]])), self is default_registry
 
-    def _reduce_operator(self, path: str, key: Key) -> tuple[Any, ...]:
+    def _reduce_operator(self, path: str, key: "Key") -> "tuple[Any, ...]":
         return restore_operator, (*self.way_back_to(path), *key)
 
-    def _requirements(self, path: str, requires: list[Path | Library]) -> tuple[str, ...]:
+    def _requirements(self, path: str, requires: "list[Path | Library]") -> tuple[str, ...]:
         """Adds none of them unless all are valid."""
         paths = [each.path if isinstance(each, Library) else _absolute(each) for each in requires]
         if path in paths:
@@ -190,20 +188,20 @@ class Registry:
 class Library:
     """A file or a Python module that a registry knows. `path` is absolute, or a module's name."""
 
-    def __init__(self, registry: Registry, path: str) -> None:
+    def __init__(self, registry: "Registry", path: str) -> None:
         self.path = path
         self._registry = registry
 
     @property
-    def _row(self) -> Row:
+    def _row(self) -> "Row":
         return self._registry.table[self.path]
 
     @property
-    def state(self) -> Literal["pending", "loaded", "failed"]:
+    def state(self) -> "Literal['pending', 'loaded', 'failed']":
         return self._row.state
 
     @property
-    def error(self) -> LoadError | None:
+    def error(self) -> "LoadError | None":
         return self._row.error
 
     @property
@@ -233,12 +231,12 @@ class Library:
         return build.seconds if (build := self._row.loaded_build) else None
 
     @property
-    def passed_over(self) -> tuple[LoadError, ...]:
+    def passed_over(self) -> "tuple[LoadError, ...]":
         """Why each build before the one in hand was not used."""
         return self._row.passed_over
 
     @property
-    def module(self) -> ModuleType:
+    def module(self) -> "ModuleType":
         """Load it, and give the module that worked. Raises LoadError, with a handler too."""
         if self.kind != "python":
             raise AttributeError(f"{self.path} is not a module: see register_module")
@@ -246,19 +244,19 @@ class Library:
             raise error.with_traceback(None)
         return sys.modules[self.loaded_path or self.path]
 
-    def describe(self) -> Mapping[Key, Declaration] | None:
+    def describe(self) -> "Mapping[Key, Declaration] | None":
         """The `signature` and `doc` of each (name, engine). None if only loading would tell.
 
         Raises LoadError for a file that cannot be read, and leaves it to a trigger to report that.
         """
         return self._registry.trigger(lambda trigger: trigger.describe(self._row))
 
-    def load(self) -> Library:
+    def load(self) -> "Library":
         """Load it now. A failure goes to the handler or, if there is none, is raised."""
         self._registry.trigger(lambda trigger: trigger.load_only(self._row))
         return self
 
-    def retry(self) -> Library:
+    def retry(self) -> "Library":
         """Forget its failure, and those of the libraries that it requires, and `load` it."""
         from importlib import invalidate_caches
 
@@ -266,13 +264,13 @@ class Library:
         self._registry.table.forget_failures(self.path)
         return self.load()
 
-    def on_load(self, callback: Callback) -> Callback:
+    def on_load(self, callback: "Callback") -> "Callback":
         """Call `callback(library)` once, when it has loaded, which may be now."""
         if not self._registry.table.add_callback(self.path, lambda: callback(self)):
             callback(self)
         return callback
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> "tuple[Any, ...]":
         return restore_library, (*self._registry.way_back_to(self.path), self.path, self._row.kind)
 
     def __repr__(self) -> str:
@@ -288,7 +286,7 @@ class Namespace(ModuleType):
 
     __slots__ = ("_prefix", "_registry")
 
-    def __init__(self, registry: Registry, prefix: str) -> None:
+    def __init__(self, registry: "Registry", prefix: str) -> None:
         self._registry = registry
         self._prefix = prefix
         # The dictionary holds this and the answers. On the class, it would slow each hit too.
@@ -296,13 +294,13 @@ class Namespace(ModuleType):
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> "Any": ...
 
     @property
     def __name__(self) -> str:  # type: ignore[override]
         return f"lazyops.ops.{self._prefix}".rstrip(".:")
 
-    def _find(self, name: str) -> Any:
+    def _find(self, name: str) -> "Any":
         if name.startswith("_"):  # inspect, pickle and notebooks probe for such names.
             raise AttributeError(name)
         inner = None if self._prefix else Namespace(self._registry, f"{name}::")
@@ -312,7 +310,7 @@ class Namespace(ModuleType):
         names = (name for name in self._registry.list_ops() if name.startswith(self._prefix))
         return sorted({name.removeprefix(self._prefix).partition("::")[0] for name in names})
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> "tuple[Any, ...]":
         return Namespace, (self._registry, self._prefix)
 
     def __repr__(self) -> str:
@@ -320,7 +318,7 @@ class Namespace(ModuleType):
 
 
 class _HandlerBlock:
-    def __init__(self, table: Table, handler: Handler | None) -> None:
+    def __init__(self, table: "Table", handler: "Handler | None") -> None:
         self._table = table
         self._handler = handler
 
@@ -334,7 +332,7 @@ class _HandlerBlock:
 class Snapshot:
     """Requests in order of precedence, as a value that pickles."""
 
-    def __init__(self, requests: tuple[Request, ...]) -> None:
+    def __init__(self, requests: "tuple[Request, ...]") -> None:
         self.requests = requests
 
     @property
@@ -344,8 +342,8 @@ class Snapshot:
         return tuple(path for request in files for path in (request.path, *request.fallbacks))
 
     def restore(
-        self, registry: Registry | None = None, *, fetch: Callable[[str], str] | None = None
-    ) -> list[Library]:
+        self, registry: "Registry | None" = None, *, fetch: "Callable[[str], str] | None" = None
+    ) -> "list[Library]":
         """Register the requests, by default with the default registry, and load none.
 
         `fetch(path)` is called when a file is first needed and is not there. It returns the path
@@ -369,14 +367,16 @@ class Snapshot:
         return f"Snapshot(requests={self.requests!r})"
 
 
-def restore_registry(snapshot: Snapshot, is_default: bool) -> Registry:
+def restore_registry(snapshot: "Snapshot", is_default: bool) -> "Registry":
     """The requests of a registry of one's own go to a new one, where they clash with nothing."""
     registry = default_registry if is_default else Registry()
     snapshot.restore(registry)
     return registry
 
 
-def restore_library(snapshot: Snapshot, is_default: bool, path: str, kind: str | None) -> Library:
+def restore_library(
+    snapshot: "Snapshot", is_default: bool, path: str, kind: str | None
+) -> "Library":
     """The request, with the state that it has in this process."""
     registry = restore_registry(snapshot, is_default)
     registry.libraries(installed=not snapshot.requests)
@@ -386,7 +386,7 @@ def restore_library(snapshot: Snapshot, is_default: bool, path: str, kind: str |
     )
 
 
-def restore_operator(snapshot: Snapshot, is_default: bool, name: str, engine: str) -> Operator:
+def restore_operator(snapshot: "Snapshot", is_default: bool, name: str, engine: str) -> "Operator":
     from lazyops.registry.carried import DeferredOperator
 
     registry = restore_registry(snapshot, is_default)
@@ -399,12 +399,12 @@ for _pickled in (Snapshot, restore_registry, restore_library, restore_operator):
 Namespace.__module__ = "lazyops.registry"
 
 
-def _listed(items: Any) -> list[Any]:
+def _listed(items: "Any") -> "list[Any]":
     is_one = isinstance(items, (str, bytes, Library)) or hasattr(items, "__fspath__")
     return [items] if is_one else list(items)
 
 
-def _absolute(path: Path) -> str:
+def _absolute(path: "Path") -> str:
     if not (text := os.fsdecode(path)) or "\0" in text:
         raise ValueError(f"{text!r} is not a path")
     # After a symbolic link, ".." is not the folder that it seems to be.
@@ -420,7 +420,7 @@ def _module_name(name: str) -> str:
     return name
 
 
-def _request(kind: str | None, provides: Any, isolate: bool | float) -> dict[str, Any]:
+def _request(kind: str | None, provides: "Any", isolate: bool | float) -> "dict[str, Any]":
     if isolate and not (isinstance(isolate, (int, float)) and isolate > 0):
         raise ValueError(f"isolate is True, False or a number of seconds, got {isolate!r}")
     if provides is not None:

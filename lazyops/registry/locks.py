@@ -1,7 +1,5 @@
 """The registry's locks, and what keeps them usable across fork."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
@@ -25,10 +23,10 @@ mutex = RLock()
 no_fork = RLock()
 
 _triggering: dict[int, None] = {}
-_cut_off: list[ModuleType] = []
+_cut_off: "list[ModuleType]" = []
 
 
-def as_trigger(work: Callable[[], Result]) -> Result:
+def as_trigger(work: "Callable[[], Result]") -> "Result":
     """Do `work`, which may import and load, in a way that a fork in another thread respects."""
     thread = get_ident()
     if thread in _triggering:

@@ -4,8 +4,6 @@ A row is an immutable value. To change one: read it, work with no lock held, and
 nothing if the row has moved meanwhile. `settle` then goes round again.
 """
 
-from __future__ import annotations
-
 from posix import environ
 
 from lazyops._native.dl import file_id
@@ -45,7 +43,7 @@ class Request:
     requires: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
     isolate: bool | float = False
-    fetch: Callable[[str], str] | None = None
+    fetch: "Callable[[str], str] | None" = None
     is_listed = True
 
     def may_provide(self, name: str) -> bool:
@@ -55,26 +53,26 @@ class Request:
 class Progress:
     """How far a request has come."""
 
-    state: Literal["pending", "loaded", "failed"] = "pending"
-    error: LoadError | None = None
+    state: "Literal['pending', 'loaded', 'failed']" = "pending"
+    error: "LoadError | None" = None
     # Why each earlier build failed, and the build now in hand.
-    passed_over: tuple[LoadError, ...] = ()
-    build: Build | None = None
+    passed_over: "tuple[LoadError, ...]" = ()
+    build: "Build | None" = None
     # The engines of each name, once those have been checked against other libraries.
     offers: dict[str, list[str]] | None = None
     loaded_for: str | None = None
-    callbacks: tuple[Callable[[], object], ...] = ()
+    callbacks: "tuple[Callable[[], object], ...]" = ()
 
 
 class Row(Request, Progress):
-    def __init__(self, fields: dict[str, Any]) -> None:
+    def __init__(self, fields: "dict[str, Any]") -> None:
         self.__dict__ = fields
 
-    def but(self, **changes: Any) -> Row:
+    def but(self, **changes: "Any") -> "Row":
         return Row(vars(self) | changes)
 
     @property
-    def loaded_build(self) -> Build | None:
+    def loaded_build(self) -> "Build | None":
         return self.build if self.state == "loaded" else None
 
     @property
@@ -100,8 +98,8 @@ class Table:
         self._handlers: dict[object, Handler | None] = {None: None}
 
     def settle(
-        self, work: Callable[[], Result], commit: Callable[[Result], object] | None = None
-    ) -> Result:
+        self, work: "Callable[[], Result]", commit: "Callable[[Result], object] | None" = None
+    ) -> "Result":
         """Repeat `work` until the table stands still while it runs. This is the only retry.
 
         A handler, a library's own code or another thread may move it at any point, and so does
@@ -117,18 +115,18 @@ class Table:
                         commit(result)
                     return result
 
-    def __getitem__(self, path: str) -> Row:
+    def __getitem__(self, path: str) -> "Row":
         return self._rows[path]
 
-    def get(self, path: str) -> Row | None:
+    def get(self, path: str) -> "Row | None":
         return self._rows.get(self._aliases.get(path, path))
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> "list[Row]":
         with mutex:
             listed = [row for row in self._rows.values() if row.is_listed]
         return sorted(listed, key=lambda row: row.rank)
 
-    def about(self, *topics: str | None, before: int = 1 << 62) -> Iterator[Row]:
+    def about(self, *topics: str | None, before: int = 1 << 62) -> "Iterator[Row]":
         """By precedence, the rows under these topics, each as it is when it is reached.
 
         A row is under each name that it promises or offers, and under that name's "namespace::".
@@ -145,14 +143,14 @@ class Table:
         paths = sorted([path for path in ranks if ranks[path] < before], key=ranks.__getitem__)
         return filter(None, map(self._rows.get, paths))
 
-    def explicit(self, topic: str | None) -> Iterator[Row]:
+    def explicit(self, topic: str | None) -> "Iterator[Row]":
         return self.about(topic, before=BUILT_IN * _RANKS_PER_ORIGIN)
 
     def namespaces(self) -> set[str]:
         with mutex:
             return {topic.rpartition("::")[0] for topic in self._ranks if topic} - {""}
 
-    def add(self, path: str, request: dict[str, Any]) -> Row:
+    def add(self, path: str, request: "dict[str, Any]") -> "Row":
         """Take the fields of a new row, or add them to the request for the same file."""
         inode = file_id(path) if path[0] == "/" else None
         with mutex:
@@ -168,7 +166,7 @@ class Table:
                 self._aliases[inode] = row.path
             return row
 
-    def _extend(self, old: Row, new: Row) -> Row:
+    def _extend(self, old: "Row", new: "Row") -> "Row":
         if new.kind and old.kind not in (None, new.kind):
             raise ValueError(f"{old.path} is registered as {old.kind}, not as {new.kind}")
         for path in new.requires:
@@ -195,13 +193,13 @@ class Table:
             row = row.but(offers=row.build.offers(row.may_provide))
         return self._put(row, True)
 
-    def with_requirements(self, paths: Iterable[str]) -> set[str]:
+    def with_requirements(self, paths: "Iterable[str]") -> set[str]:
         found = list(paths)
         for path in found:
             found += set(self._rows[path].requires).difference(found)
         return set(found)
 
-    def swap(self, row: Row, **changes: Any) -> Row | None:
+    def swap(self, row: "Row", **changes: "Any") -> "Row | None":
         """The new row, or None if `row` is out of date. Dropping its offers drops the answers."""
         with mutex:
             if self._rows[row.path] is not row:
@@ -214,14 +212,14 @@ class Table:
                 if row.state == "failed":
                     self.swap(row, state="pending", error=None, passed_over=(), **UNREAD)
 
-    def add_callback(self, path: str, callback: Callable[[], object]) -> bool:
+    def add_callback(self, path: str, callback: "Callable[[], object]") -> bool:
         """False if it is too late, since the library is loaded."""
         with mutex:
             row = self._rows[path]
             waiting = (*row.callbacks, callback)
             return row.state != "loaded" and bool(self.swap(row, callbacks=waiting))
 
-    def declare(self, name: str, engine: str, operator: Operator) -> None:
+    def declare(self, name: str, engine: str, operator: "Operator") -> None:
         """A later declaration replaces an earlier one, as when a notebook's cell runs again."""
         unlisted = {"provides": frozenset(), "is_listed": False}
         with mutex:
@@ -235,7 +233,7 @@ class Table:
         with mutex:
             self.discovered |= {origin}
 
-    def _put(self, row: Row, changes_answers: bool) -> Row:
+    def _put(self, row: "Row", changes_answers: bool) -> "Row":
         """Ctrl-C may end this anywhere: the index can then say too much, but never too little."""
         self._version += 1
         if changes_answers:
@@ -256,12 +254,12 @@ class Table:
                     self._ranks.get(topic, {}).pop(path, None)
         return row
 
-    def remember(self, answers: dict[Any, Any], key: object, answer: object) -> None:
+    def remember(self, answers: "dict[Any, Any]", key: object, answer: object) -> None:
         """For a `commit`: keep an answer until the generation moves."""
         self._remembered.append((answers, key))
         answers[key] = answer
 
-    def operator(self, path: str, key: Key, made: Operator | None = None) -> Operator | None:
+    def operator(self, path: str, key: "Key", made: "Operator | None" = None) -> "Operator | None":
         """A library has one object for each operator: the first that was `made`."""
         with mutex:
             if made is None:
@@ -269,11 +267,11 @@ class Table:
             return self._operators.setdefault((path, key), made)
 
     @property
-    def handler(self) -> Handler | None:
+    def handler(self) -> "Handler | None":
         with mutex:
             return self._handlers[next(reversed(self._handlers))]
 
-    def set_handler(self, handler: Handler | None, block: object = None) -> Handler | None:
+    def set_handler(self, handler: "Handler | None", block: object = None) -> "Handler | None":
         """Until `end_block(block)`. With no block, replace and return the one in force."""
         if handler is not None and not callable(handler):
             raise TypeError(f"an error handler is a function or None, got {handler!r}")
