@@ -4,8 +4,6 @@ Threads do not queue here. Several may take the same step, each ends it with a s
 one whose swap succeeds goes on to report it. Only `Build.load` excludes others.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable
@@ -64,6 +62,8 @@ class Loader:
             if row.fetch and row.kind != MODULE and not os.access(path, os.R_OK):
                 path = row.fetch(path)
             build = Build(path, row.kind)
+            if row.fallbacks and (misfit := build.gpu_misfit()):
+                raise misfit
         except LoadError as error:
             self._pass_over(row, error)
             return
@@ -82,7 +82,12 @@ class Loader:
             self._table.swap(row, **found)
         elif self._table.swap(row, state="loaded", loaded_for=purpose, callbacks=(), **found):
             log(INFO, "loaded", row, "loaded %s in %.1f ms, for %s", build.seconds * 1e3, purpose)
-            _call_each(row.callbacks)
+            if row.callbacks:
+                from contextlib import ExitStack
+
+                with ExitStack() as calls:  # One that raises does not cost the others their call.
+                    for callback in reversed(row.callbacks):
+                        calls.callback(callback)
 
     def _find_clash(self, row: Row, build: Build, offers: dict[str, list[str]]) -> LoadError | None:
         earlier = catalog.rivals(self._table, row, offers) if row.origin == EXPLICIT else ()
@@ -116,7 +121,7 @@ class Loader:
             if required.state != "loaded":
                 return self.unfinished.add(row.path)
         try:
-            build.load(lambda suspicion: _try_first(row, build, suspicion), no_fork)
+            build.load(lambda suspicion: self._gate(row, build, suspicion), no_fork)
         except LoadError as error:
             self._pass_over(row, error)
         except FileChanged:
@@ -127,6 +132,18 @@ class Loader:
             # Also on the way out after Ctrl-C, so that the state stays true.
             if build.loaded:
                 self._admit(row, build, purpose)
+
+    def _gate(self, row: Row, build: Build, suspicion: LoadError | None) -> None:
+        isolate = row.isolate or (row.origin != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
+        if (isolate or suspicion) and build.path not in sys.modules:
+            from lazyops.registry.trial import require_trial
+
+            require_trial(build.path, build.kind_name, isolate or True, suspicion)
+        # With no other build to turn to, it is loaded for the CPU operators that it may have.
+        if not row.fallbacks and (misfit := build.gpu_misfit()):
+            self._reports.cautions.append(
+                str(misfit).replace("cannot load", "cannot run the kernels of", 1)
+            )
 
     def _reread(self, row: Row) -> None:
         self._rereads[row.path] = self._rereads.get(row.path, 0) + 1
@@ -148,14 +165,6 @@ class Loader:
     def _fail(self, row: Row, error: LoadError, **found: object) -> None:
         if self._table.swap(row, state="failed", error=error, **found):
             self._reports.report(row, error)
-
-
-def _try_first(row: Row, build: Build, suspicion: LoadError | None) -> None:
-    isolate = row.isolate or (row.origin != BUILT_IN and is_switched_on(b"LAZYOPS_ISOLATE"))
-    if (isolate or suspicion) and build.path not in sys.modules:
-        from lazyops.registry.trial import require_trial
-
-        require_trial(build.path, build.kind_name, isolate or True, suspicion)
 
 
 def peek(row: Row) -> Build:
@@ -185,13 +194,3 @@ def peek_kind(row: Row) -> str | None:
         return row.kind or peek(row).kind_name
     except LoadError:
         return None
-
-
-def _call_each(callbacks: tuple[Callable[[], object], ...]) -> None:
-    """One that raises does not cost the others their only call."""
-    for position, callback in enumerate(callbacks, 1):
-        try:
-            callback()
-        except BaseException:
-            _call_each(callbacks[position:])
-            raise
