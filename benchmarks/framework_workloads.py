@@ -51,7 +51,7 @@ def register_scale() -> None:
 
 
 def to_torch() -> dict[str, float]:
-    """The peer reaches the kernel in the same way, so only the operators around it differ."""
+    """The peer has the same schema and reaches the kernel in the same way."""
     import torch
     from torch.utils.dlpack import from_dlpack, to_dlpack
 
@@ -59,11 +59,11 @@ def to_torch() -> dict[str, float]:
     kernel = lazyops.lookup("acme::Scale")
 
     @torch.library.custom_op("by_hand::scale", mutates_args=())
-    def by_hand(x: torch.Tensor, factor: float) -> torch.Tensor:
+    def by_hand(x: torch.Tensor, *, factor: float = 1.0) -> torch.Tensor:
         [y] = kernel.call_dlpack([to_dlpack(x.contiguous())], 1, {"factor": factor})
         return from_dlpack(y)
 
-    calls = "ours(x, factor=2.0)", "by_hand(x, 2.0)"
+    calls = "ours(x, factor=2.0)", "by_hand(x, factor=2.0)"
     ours = lazyops.to_torch("acme::Scale")
     return in_turn(*calls, 2000, ours=ours, by_hand=by_hand, x=torch.ones(4))
 

@@ -1,6 +1,6 @@
 """Calls native operators, and runs nets of them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 from lazyops.binary.signature import Signature
@@ -39,7 +39,7 @@ class Operator:
         """None without a rule, or where values decide. `must_repeat` refuses a random operator."""
 
     def call_dlpack(
-        self, inputs: Iterable[object], num_outputs: int, attributes: Mapping[str, Any], /
+        self, inputs: Sequence[object], num_outputs: int, attributes: Mapping[str, Any], /
     ) -> list[object]:
         """Takes and returns "dltensor" capsules. Those that it takes are only borrowed."""
 

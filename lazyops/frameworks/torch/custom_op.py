@@ -26,7 +26,6 @@ from lazyops.frameworks.torch.sizes import example_types, symbolic_types
 torch: Any = import_module("torch")
 from_dlpack, to_dlpack = torch.from_dlpack, torch.to_dlpack
 unpack_dual = torch.autograd.forward_ad.unpack_dual
-_contiguous = torch.Tensor.contiguous
 _Key = torch._C.DispatchKey
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
 _BELOW_AUTOGRAD = torch._C._dispatch_keyset_full_after(_Key.AutogradOther)
@@ -66,7 +65,9 @@ class CustomOp:
 
     def run(self, tensors: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         bridge = self.bridge
-        capsules = map(to_dlpack, map(_contiguous, tensors))
+        capsules = []
+        for tensor in tensors:  # A comprehension would cost a frame.
+            capsules.append(to_dlpack(tensor.contiguous()))
         made = bridge.operator.call_dlpack(capsules, bridge.num_outputs, attributes)
         return from_dlpack(made[0]) if len(made) == 1 else tuple(map(from_dlpack, made))
 
