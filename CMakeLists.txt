@@ -3,6 +3,7 @@ project(lazyops LANGUAGES C CXX)
 
 option(LAZYOPS_WERROR "Treat warnings as errors" OFF)
 option(LAZYOPS_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(LAZYOPS_PLUGINS "*" CACHE STRING "The folders of plugins/ to build, as a list of patterns")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 20)
@@ -38,7 +39,8 @@ function(lazyops_plugin name)
   install(TARGETS ${name}_plugin LIBRARY DESTINATION lazyops/plugins)
 endfunction()
 
-file(GLOB families CONFIGURE_DEPENDS plugins/*/CMakeLists.txt)
+list(TRANSFORM LAZYOPS_PLUGINS REPLACE ".+" "plugins/\\0/CMakeLists.txt" OUTPUT_VARIABLE patterns)
+file(GLOB families CONFIGURE_DEPENDS ${patterns})
 foreach(family ${families})
   cmake_path(GET family PARENT_PATH folder)
   add_subdirectory(${folder})

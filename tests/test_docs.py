@@ -64,7 +64,8 @@ def test_examples_run(page, clone):
     # Twice, since a reader's second try meets the files of the first.
     for program in 2 * programs(page):
         (clone / "example.py").write_text(program)
-        run(clone, sys.executable, "example.py")
+        printed = run(clone, sys.executable, "example.py")
+        assert page.name != "README.md" or blocks(page, "text") == [printed]
         (clone / "example.py").unlink()
     assert run(clone, "git", "ls-files", "--modified", "--others", "--exclude-standard") == ""
 

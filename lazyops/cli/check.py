@@ -143,7 +143,8 @@ def _print_reports(verdicts: list[Verdict], table_for: Environment | None) -> No
                 f"{'FAILED' if each.error else 'ok':<6}  {each.name} {each.version}".strip()
             )
         if each.error:
-            print_lines(f"        {each.error.reason}: {each.error.detail}")
+            facts = f"{each.error.reason}: {each.error.detail}".split("; ")
+            print_lines(*(f"        {fact}" for fact in facts))
             print_lines(f"        hint: {each.error.hint}")
         print_lines(*(f"        warning: {warning}" for warning in each.warnings))
     if table_for:

@@ -233,7 +233,9 @@ def _built_for_another(
             built_for, command = f"another build of {base.name}", None
         else:
             continue
-        detail = f"it is built for {built_for}, but {base} is installed: {error.detail}"
+        # Where a dependency was sought no longer matters.
+        symptom = re.sub(r" \(searched .*?\)(?=;|$)", "", error.detail)
+        detail = f"it is built for {built_for}, but {base} is installed; {symptom}"
         hint = f"use the {owner.name if owner else 'build'} that goes with {base}"
         return LoadError(
             error.library, error.reason, detail, f"{hint}, or {command}" if command else hint
