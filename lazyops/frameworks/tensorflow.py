@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any
 
 from lazyops._native import dl
@@ -49,10 +50,11 @@ class TensorFlowKind(FrameworkKind):
             wrappers = vars(self.framework.load_op_library(path))
         except Exception as error:
             raise self._explain(path, error) from error
-        # It makes a function `zero_out` for the operator `ZeroOut`, and a raw one of that name.
-        raw = (name for name, each in wrappers.items() if callable(each) and name[0].isupper())
+        # It makes a function `zero_out` for the operator `ZeroOut`, and a raw one of that name,
+        # which takes only keywords.
+        raw = (name for name, each in wrappers.items() if isfunction(each) and name[0].isupper())
         _defined_by[path] = sorted(raw)
-        return {name: wrappers[name] for name in _defined_by[path]}
+        return {name: wrappers[wrappers[name].__name__] for name in _defined_by[path]}
 
     def make_picklable(self, operator: Any, reduce: Reduce) -> Any:
         return Kind.make_picklable(self, operator, reduce)

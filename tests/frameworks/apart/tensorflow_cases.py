@@ -61,10 +61,9 @@ def test_one_for_another_version_is_explained(tmp_path):
 
 
 def test_another_build_of_a_loaded_one_is_refused(library, tmp_path):
-    lazyops.Registry().register(library).load()
-    other = tmp_path / "libother.so"
-    other.write_bytes(library.read_bytes() + b"\0")
+    first = lazyops.Registry().register(library).load()
+    other = build(tmp_path / "libother.so", SOURCE.replace("2 * x", "x.dims() * 2 * x"))
     with pytest.raises(lazyops.LoadError, match="TwiceOver") as caught:
         lazyops.Registry().register(other).load()
     assert caught.value.reason == "duplicate_op"
-    assert lazyops.Registry().register(library).load().ops == ("TwiceOver",)
+    assert first.ops == ("TwiceOver",)
