@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import runpy
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
 
 from lazyops._native import dl
 from lazyops.binary.checks import FATAL_REASONS, check_library
@@ -111,13 +111,19 @@ class _LastFinder:
         if not _is_busy():
             with _unwatched():
                 start = name.rpartition(".")[2] + "."
-                folders = filter(os.path.isdir, path or ())
-                if any(file.startswith(start) for each in folders for file in os.listdir(each)):
+                folders = filter(os.path.isdir, sys.path if path is None else path)
+                listed = (_extensions_in(each, os.stat(each).st_mtime_ns) for each in folders)
+                if any(file.startswith(start) for files in listed for file in files):
                     from lazyops.packages.causes import explain_absence
 
                     cause = explain_absence(name)
         if cause:
             _report(cause)
+
+
+@lru_cache(256)
+def _extensions_in(folder: str, changed_at: int) -> list[str]:
+    return [name for name in os.listdir(folder) if name.endswith((".so", ".pyd"))]
 
 
 def _report(error: LoadError) -> None:
@@ -127,7 +133,10 @@ def _report(error: LoadError) -> None:
 def _warn_once(*messages: str) -> None:
     for message in set(messages) - _warned:
         _warned.add(message)
-        warnings.warn(message, LoadWarning, stacklevel=4)
+        try:
+            warnings.warn(message, LoadWarning, stacklevel=4)
+        except LoadWarning as warning:  # Under -W error, it must not fail a load that succeeded.
+            warnings.showwarning(warning, LoadWarning, __file__, 0)
 
 
 def _before_fork() -> None:
@@ -138,14 +147,6 @@ def _before_fork() -> None:
 os.register_at_fork(before=_before_fork)
 
 
-def main() -> None:
-    """For `lazyops watch`: sys.argv is a script, or -m and a module, and then its arguments."""
+def watch_and_print() -> None:
     default_registry.set_error_handler(lambda error: print(f"lazyops: {error}", file=sys.stderr))
     watch()
-    if sys.argv[1] == "-m":
-        del sys.argv[:2]
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        del sys.argv[0]
-        sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-        runpy.run_path(sys.argv[0], run_name="__main__")

@@ -59,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["watch"] and words[1:2] not in ([], ["-h"], ["--help"]):
+        return watch.execute(argparse.Namespace(words=words[1:]))  # Its options are Python's.
+    options, rest = parser.parse_known_args(words)
     if options.command == "build":
         options.compiler_arguments = [word for word in rest if word != "--"]
     elif rest:

@@ -69,16 +69,20 @@ def execute(options: argparse.Namespace) -> int:
 def _checks(options: argparse.Namespace, environment: Environment) -> list[Callable[[], Verdict]]:
     from lazyops.cli.file_checks import FileChecks
     from lazyops.packages.bundles import check_bundle
-    from lazyops.packages.check import check_modules, check_name, is_installed, with_gpu
+    from lazyops.packages.check import check_distribution, check_name, is_installed, with_gpu
 
     machine, timeout = chosen_machine(options), options.timeout
     files = FileChecks(environment, timeout, machine)
 
     def check_named(name: str) -> Verdict:
-        return with_gpu(check_name(name, environment, timeout), environment, machine)
+        # What is not installed may lie here, where `python -c` would find it too.
+        where = environment
+        if not is_installed(name, environment):
+            where = replace(environment, path=[*environment.path, os.getcwd()])
+        return with_gpu(check_name(name, where, timeout), where, machine)
 
     def check_installed(each: Distribution) -> Verdict:
-        verdict = check_modules(each.name, each.main_modules(), [each], environment, timeout)
+        verdict = check_distribution(each, environment, timeout)
         # Among so many, only a failure is news: few libraries have every kernel for every GPU.
         warnings = verdict.warnings[:]
         return replace(with_gpu(verdict, environment, machine), warnings=warnings)
@@ -86,7 +90,9 @@ def _checks(options: argparse.Namespace, environment: Environment) -> list[Calla
     checks: list[Callable[[], Verdict]] = []
     for name in options.names:
         is_path = _LIKE_A_FILE.search(name) or (
-            os.path.lexists(name) and not is_installed(name, environment)
+            os.path.lexists(name)
+            and not os.path.isfile(f"{name}/__init__.py")
+            and not is_installed(name, environment)
         )
         is_archive = name.endswith(_ARCHIVES) and os.path.isfile(name)
         if not is_path:

@@ -16,10 +16,11 @@ from lazyops.machine.environment import Environment
 from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
 from lazyops.packages.builds import misfit
-from lazyops.packages.check import Verdict, check_modules
+from lazyops.packages.check import Verdict, check_package
 from lazyops.packages.cures import improve, with_reinstall
 from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
 from lazyops.packages.observe import OtherProcess
+from lazyops.packages.package import Package
 from lazyops.registry.trial import try_in_child
 
 
@@ -50,8 +51,8 @@ class FileChecks:
             verdict = Verdict(library.path)
             try:
                 if library.kind == MODULE:
-                    path = library.path
-                    return check_modules(path, [path], [], self._environment, self._timeout)
+                    package = Package([library.path], [], self._environment)
+                    return check_package(library.path, package, self._timeout)
                 namespaces = self._try_alone(Build(library.path, library.kind), verdict)
                 rivals = [
                     path

@@ -6,23 +6,15 @@ import argparse
 import os
 import sys
 
-from lazyops.cli.output import CommandError
-
-# With -P and this order, a folder named lazyops beside the program cannot hide ours.
-_START = (
-    "from lazyops.watching import main; import os, sys; sys.path.insert(0, os.getcwd()); main()"
-)
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-m", action="store_true", dest="is_module", help="PROGRAM is a module")
-    parser.add_argument("program", metavar="PROGRAM", help="a script")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to it")
+    parser.add_argument(
+        "words", nargs="+", metavar="ARGUMENT", help="as for python: a script, or -m and a module"
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
-    if not options.is_module and not os.path.exists(options.program):
-        raise CommandError(f"there is no script {options.program}")
-    words = ["-m"] * options.is_module + [options.program, *options.arguments]
-    # A new interpreter, so that the program meets none of this command's imports or handlers.
-    os.execv(sys.executable, [sys.executable, "-Pc", _START, *words])
+    # Python itself runs the program, so that __main__, sys.argv and its exit are as ever.
+    site = os.path.join(os.path.dirname(__file__), "watch_site")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
+    os.execv(sys.executable, [sys.executable, *options.words])

@@ -41,7 +41,8 @@ class ModuleKind(Kind):
             modules += [m for n, m in sys.modules.copy().items() if n.startswith(path + ".")]
         self._operators: dict[str, Any] = {}
         for module in modules:
-            self._operators |= getattr(module, "__dict__", {}).get(DECLARED, {})
+            if isinstance(module, type(sys)):  # An ordinary access would set off a lazy one.
+                self._operators |= object.__getattribute__(module, "__dict__").get(DECLARED, {})
         return self._operators
 
     def declaration_of(self, name: str) -> Declaration:

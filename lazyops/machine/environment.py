@@ -167,6 +167,17 @@ class Environment:
             )
         ]
 
+    def users_of(self, wanted: Distribution) -> list[Distribution]:
+        """Those that require it, if only for an extra."""
+        return [
+            each
+            for each in self.distributions.values()
+            if any(
+                normalised(re.split(r"[^\w.-]", text)[0]) == normalised(wanted.name)
+                for text in each.requirements
+            )
+        ]
+
     @cached_property
     def _owners(self) -> dict[str, Distribution]:
         return {

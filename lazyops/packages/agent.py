@@ -172,8 +172,15 @@ def main() -> None:
 
     def note_failure(path: str, error: Exception | None) -> None:
         if error is not None:
-            report("load failed", path=path, chain=describe_exception(error))
+            report("load failed", path=path, folder=os.getcwd(), chain=describe_exception(error))
 
+    class LastFinder:
+        @staticmethod
+        def find_spec(name: str, *_: object) -> None:
+            absent[name] = None
+
+    absent: dict[str, None] = {}
+    sys.meta_path.append(LastFinder)
     intercept(lambda path, expected: None, note_failure)
     for name in job["modules"]:
         report("importing", module=name)
@@ -182,10 +189,11 @@ def main() -> None:
         except BaseException as error:
             report("import failed", module=name, chain=describe_exception(error))
             break
-    modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-    files = {each.get("__name__"): each.get("__file__") for each in modules}
-    files = {name: file for name, file in files.items() if type(name) is type(file) is str}
-    report("done", files=files, libgomp=libgomp_with_threads())
+    files = []
+    for module in list(sys.modules.values()):
+        with suppress(Exception):  # Any ordinary access would set off a lazy module.
+            files.append(object.__getattribute__(module, "__dict__")["__file__"] + "")
+    report("done", files=files, absent=list(absent), libgomp=libgomp_with_threads())
     os._exit(0)  # Neither its threads nor its destructors are on trial.
 
 

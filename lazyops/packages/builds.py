@@ -17,6 +17,7 @@ from lazyops.errors import LoadError
 from lazyops.machine.environment import EXTENSION_TAG, Environment
 
 _MUSL = "it is built for the musl C library, as on Alpine, but this system has glibc"
+_PROCESSORS = ("x86_64", "i686", "aarch64", "armv7l", "ppc64le", "s390x", "riscv64")
 _NUMPY_1_NAMES = {b"numpy.core._multiarray_umath\0", b"numpy.core.multiarray\0"}
 # What an extension imports if it is built with NumPy 2, or with a pybind11 that knows of it.
 _NUMPY_2_NAMES = {b"numpy._core"}
@@ -63,20 +64,66 @@ def foreign_build(
     if tags and all(tag.endswith("-any") for tag in tags):
         return None  # It says that it works without them.
     files = [path for path in files if tags or not path.endswith((".dll", ".dylib"))]
-    first = None
+    errors = []
     for path in list(filter(EXTENSION_TAG.search, files)) or files:
         if not (error := misfit(path, environment)):
-            return _newer_stable_abi(path, tags, environment)
-        first = first or error
-    return first
+            # Debian puts the builds for several Pythons under the tags of one.
+            return (
+                None
+                if path.endswith(environment.suffixes[0])
+                else _foreign_tags(path, tags, environment)
+            )
+        errors.append(error)
+    return errors[0] if errors else _foreign_tags("", tags, environment)
 
 
-def _newer_stable_abi(path: str, tags: Sequence[str], environment: Environment) -> LoadError | None:
-    floors = [int(found[1]) for tag in tags if (found := re.match(r"cp3(\d+)-abi3-", tag))]
-    if not floors or min(floors) <= int(environment.python.split(".")[1]):
-        return None
-    message = f"it is built for Python 3.{min(floors)} or later, but this is {environment.python}"
-    return LoadError(path, "python_mismatch", message, python_hint(environment.python))
+def _foreign_tags(path: str, tags: Sequence[str], environment: Environment) -> LoadError | None:
+    """Only what names another system counts, since some wheels have tags of their own making."""
+    minor = int(environment.python.split(".")[1])
+    pythons = [re.match(r"cp3(\d+)-(abi3|cp3)", tag) for tag in tags]
+    if pythons and all(
+        each and (int(each[1]) > minor if each[2] == "abi3" else int(each[1]) != minor)
+        for each in pythons
+    ):
+        floor, abi = min((int(each[1]), each[2]) for each in pythons if each)
+        built_for = f"Python 3.{floor}{' or later' * (abi == 'abi3')}"
+        message = f"it is built for {built_for}, but this is Python {environment.python}"
+        return LoadError(
+            path or "its wheel", "python_mismatch", message, python_hint(environment.python)
+        )
+    processor = os.uname().machine
+    platforms = [tag.rpartition("-")[2] for tag in tags]
+    if platforms and all(
+        each.startswith(("musllinux", "macosx", "win"))
+        or (each.endswith(_PROCESSORS) and not each.endswith(processor))
+        for each in platforms
+    ):
+        message = f"it is built for {platforms[0]}, but this is Linux with glibc on {processor}"
+        return LoadError(path or "its wheel", "wrong_platform", message, OTHER_BUILD)
+    return None
+
+
+def unusable_files(
+    files: Sequence[str], tags: Sequence[str], environment: Environment
+) -> Iterator[LoadError]:
+    """Those that are gone or spoilt, and the extension modules that have no build for here."""
+    for path in files:
+        try:
+            read_linked(path)
+        except LoadError as error:
+            if error.reason in ("truncated", "damaged", "empty", "not_found", "dangling_symlink"):
+                yield _gone(path) if error.reason == "not_found" else error
+    if not (tags and all(tag.endswith("-any") for tag in tags)):
+        builds: dict[str, list[str]] = {}
+        for path in filter(EXTENSION_TAG.search, files):
+            builds.setdefault(EXTENSION_TAG.sub("", path), []).append(path)
+        for paths in builds.values():
+            if not any(path.endswith(tuple(environment.suffixes[:-1])) for path in paths):
+                yield from filter(None, [misfit(paths[0], environment)])
+
+
+def _gone(path: str) -> LoadError:
+    return LoadError(path, "not_found", "it was installed, but is gone", "install it again")
 
 
 def unimportable(module: str, environment: Environment) -> LoadError | None:
@@ -93,9 +140,7 @@ def unimportable(module: str, environment: Environment) -> LoadError | None:
         start = os.path.join(distribution.root, *packages, f"{name}.")
         for path in distribution.native_files:
             if path.startswith(start) and not os.path.exists(path):
-                return LoadError(
-                    path, "not_found", "it was installed, but is gone", "install it again"
-                )
+                return _gone(path)
     return None
 
 

@@ -26,7 +26,7 @@ from lazyops.machine.environment import (
 )
 from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
-from lazyops.packages.builds import built_for_numpy_1, foreign_build, misfit
+from lazyops.packages.builds import built_for_numpy_1, foreign_build, misfit, unusable_files
 from lazyops.packages.check import Verdict
 from lazyops.packages.cures import explain_load, unmet_requirements
 from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
@@ -35,7 +35,7 @@ from lazyops.packages.observe import OtherProcess
 MAX_UNPACKED_BYTES = 32 << 30
 
 # Without INSTALLER, no cure offers to install into the temporary folder.
-_RECORDS = re.compile(r"\.dist-info/(METADATA|RECORD|WHEEL)$")
+_RECORDS = re.compile(r"\.dist-info/(METADATA|RECORD|WHEEL)$|/__init__\.py$")
 # Whoever loads such a file, and whatever is loaded before it, it fails.
 _BROKEN = ("truncated", "damaged", "empty", "not_elf")
 
@@ -99,12 +99,13 @@ def _examine(
     )
     environment = replace(environment, path=[*roots, *environment.path])
     owners = [each for each in environment.every_distribution if each.root in roots]
-    groups: dict[Distribution | None, list[str]] = {}
+    groups: dict[Distribution | str, list[str]] = {each: each.native_files[:] for each in owners}
     for path in files:
-        owner = environment.owner_of(path)
-        groups.setdefault(owner if owner in owners else None, []).append(path)
+        if environment.owner_of(path) not in owners:
+            groups.setdefault(_outermost_package(path, folder), []).append(path)
     process, errors = _Trusting(environment, files), []
-    for owner, paths in groups.items():
+    for group, paths in groups.items():
+        owner = group if isinstance(group, Distribution) else None
         error, remarks = _examine_package(owner, paths, process, environment)
         if not error or lacks_only_cuda(error, machine):
             error, notes = gpu_findings(paths, [], machine)
@@ -114,7 +115,7 @@ def _examine(
             f"{each.library}: {each.detail}" for each in remarks if each is not error
         )
     verdict.warnings += (f"{each.library}: {each.detail}" for each in errors[1:])
-    verdict.warnings += hazards.executable_stacks(files) if files else ["it holds no native file"]
+    verdict.warnings += hazards.executable_stacks(files) if files else ["it holds no library"]
     verdict.version = owners[0].version if len(owners) == 1 else ""
     for cause in errors[:1]:
         verdict.error = LoadError(
@@ -128,6 +129,16 @@ def _examine(
         )
 
 
+def _outermost_package(path: str, top: str) -> str:
+    """For a file with no record. One that is in no package stands with its other builds."""
+    package, folder = EXTENSION_TAG.sub("", path), os.path.dirname(path)
+    while folder.startswith(top):
+        if os.path.exists(f"{folder}/__init__.py"):
+            package = folder
+        folder = os.path.dirname(folder) if folder != "/" else ""
+    return package if package != path else os.path.dirname(path)
+
+
 def _examine_package(
     owner: Distribution | None, paths: list[str], process: _Trusting, environment: Environment
 ) -> tuple[LoadError | None, list[LoadError]]:
@@ -137,6 +148,8 @@ def _examine_package(
     fitting = [path for path in paths if not misfit(path, environment)]
     faults = {path: fault for path in fitting if (fault := _fault_of(path, process, environment))}
     remarks = list(faults.values())
+    unusable = unusable_files(paths, owner.tags if owner else [], environment)
+    remarks += (each for each in unusable if each.library not in faults)
     if broken := [fault for fault in remarks if fault.reason in _BROKEN]:
         return broken[0], remarks
     # What would come with an absent requirement, or with a GPU's driver, cannot be judged.

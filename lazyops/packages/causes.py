@@ -23,6 +23,8 @@ from lazyops.packages.observe import Observation, OtherProcess, environment_of
 
 Chain = Sequence[dict[str, Any]]
 
+_NO_MEMORY = re.compile(r"memory|alloc|thread|failed to map", re.IGNORECASE)
+
 
 @dataclass
 class Failure:
@@ -58,14 +60,18 @@ def said(chain: Chain) -> str:
 def failures_in(seen: Observation, environment: Environment) -> list[Failure]:
     """Innermost first. The loader's own words are had only where Python made the call."""
     raised = {report["path"]: report["chain"] for report in seen.all("load failed")}
+    folders = {report["path"]: report["folder"] for report in seen.all("load failed")}
     failures = {}
     for load in seen.trace.failures:
         chain = raised.pop(load.path, None) or raised.pop(os.path.basename(load.path), [])
         process = OtherProcess(environment, load.beside)
-        failures[load.path] = Failure(
-            load.path, chain[0]["message"] if chain else load.message, process, chain=chain
+        path = (
+            os.path.join(folders.get(load.path, ""), load.path) if "/" in load.path else load.path
         )
-    imported = set(seen.last("done").get("files", {}).values())
+        failures[path] = Failure(
+            path, chain[0]["message"] if chain else load.message, process, chain=chain
+        )
+    imported = set(seen.last("done").get("files", ()))
     for path, chain in raised.items():
         is_mapped = path in seen.trace.libraries
         # One that only passes on another's failure, or misses a Python package, is not at fault.
@@ -150,11 +156,9 @@ def explain_exception(name: str, chain: Chain, environment: Environment) -> Load
         # The name of a module need not be that of a package, so only a requirement gives a command.
         unmet.sort(key=lambda each: normalised(module) not in normalised(each[1].name))
     else:
-        hint = f"python -c 'import {name}' shows the traceback"
+        hint = f"{environment.executable} -c 'import {name}' shows the traceback"
         error = LoadError(name, "import_error", f"importing it raised {said(chain)}", hint)
-        if re.search("MemoryError|can't start new thread", str(chain)) and (
-            limit := address_limit()
-        ):
+        if _NO_MEMORY.search(str(chain)) and (limit := address_limit()):
             return LoadError(name, "address_limit", f"{error.detail}; {limit}", "raise that limit")
     for owner, wanted, there in unmet[:1]:
         error.detail += f"; {owner} requires {wanted}, but {there or 'none'} is installed"
@@ -188,9 +192,12 @@ def explain_death(name: str, seen: Observation, environment: Environment) -> Loa
             )
     if limit := address_limit():
         words += f"; {limit}"
+        if _NO_MEMORY.search(outcome.output):
+            reason, hint = "address_limit", "raise that limit"
     if load := trace.unfinished:
         cause = LoadError(load.started, reason, f"its initialisation {ending}{words}", hint)
         return about(name, explain_crash(cause, outcome.output, load.beside), environment)
     loaded = [load.path for load in trace.loads if load.has_succeeded]
+    loaded = [path for path in loaded if "/lib-dynload/" not in path]  # Those are Python's own.
     after = f" (the last library that it loaded was {loaded[-1]})" if loaded else ""
     return LoadError(name, reason, f"importing it {ending}{after}{words}", hint)

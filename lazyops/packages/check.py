@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import os
 import pkgutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from lazyops.binary.elf import identity_at
-from lazyops.binary.elf.linked import read_linked
 from lazyops.errors import LoadError, nearest
 from lazyops.machine.environment import (
-    NATIVE_FILE,
     Distribution,
     Environment,
-    files_under,
     normalised,
 )
 from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
-from lazyops.packages.builds import foreign_build
+from lazyops.packages.builds import unimportable
 from lazyops.packages.causes import (
     Failure,
     about,
@@ -32,6 +29,9 @@ from lazyops.packages.causes import (
 from lazyops.packages.cures import with_reinstall
 from lazyops.packages.gpus import gpu_findings, lacks_only_cuda
 from lazyops.packages.observe import DEFAULT_TIMEOUT_SECONDS, Observation, environment_of, observe
+from lazyops.packages.package import Package
+
+_MOST_USERS_TRIED = 2
 
 
 @dataclass
@@ -51,13 +51,13 @@ def check_name(name: str, environment: Environment, seconds: float | None = None
     distribution = environment.distributions.get(normalised(name))
     is_module = all(map(str.isidentifier, name.split(".")))
     if distribution and not (is_module and name in distribution.modules):
-        return check_modules(
-            name, distribution.main_modules(), [distribution], environment, seconds
-        )
-    verdict = Verdict(name, error=LoadError(name, "not_found", f"nothing is installed as {name!r}"))
+        return replace(check_distribution(distribution, environment, seconds), name=name)
+    verdict = Verdict(name, error=LoadError(name, "not_found", f"no module named {name!r}"))
     if is_module:
-        verdict = check_modules(name, [name], environment.providers_of(name), environment, seconds)
-    if verdict.error and verdict.error.reason == "not_found" and name in verdict.error.detail:
+        verdict = check_package(
+            name, Package([name], environment.providers_of(name), environment), seconds
+        )
+    if verdict.error and verdict.error.detail.startswith("no module named"):
         verdict.error.hint = _nearest(name, environment)
     return verdict
 
@@ -67,66 +67,102 @@ def is_installed(name: str, environment: Environment) -> bool:
 
 
 def _nearest(name: str, environment: Environment) -> str:
-    installed = environment.distributions.values()
-    known = [each for one in installed for each in (*one.modules, one.name)]
-    package = name.rpartition(".")[0]
-    for folder in _folders_of([package] if package else [], environment):
-        known += (each.name for each in pkgutil.iter_modules([folder], f"{package}."))
+    known = [
+        each for one in environment.distributions.values() for each in (*one.modules, one.name)
+    ]
+    if parent := name.rpartition(".")[0]:
+        folders = Package([parent], [], environment).folders
+        known += (each.name for each in pkgutil.iter_modules(folders, f"{parent}."))
     if alike := nearest(name, known):
         return f"did you mean {' or '.join(alike)}?"
     return f"install it for {environment.executable}, or choose another Python with --python"
 
 
-def _folders_of(modules: Sequence[str], environment: Environment) -> list[str]:
-    return [
-        os.path.join(root, *each.split("."), "") for each in modules for root in environment.path
-    ]
-
-
-def check_modules(
-    name: str,
-    modules: Sequence[str],
-    owners: Sequence[Distribution],
-    environment: Environment,
-    seconds: float | None = None,
-    replay: Sequence[str] = (),
+def check_distribution(
+    owner: Distribution, environment: Environment, seconds: float | None
 ) -> Verdict:
-    """The files of `owners`, and those in the modules' folders, count as the package's own."""
-    verdict = Verdict(name, owners[0].version if owners else "")
-    if owners:
-        files, tags = owners[0].native_files, owners[0].tags
-    else:  # It was copied into place, with no record.
-        folders = [
-            each
-            for each in _folders_of(modules, environment)
-            if os.path.isfile(f"{each}__init__.py")
-        ]
-        files, tags = (
-            [
-                path
-                for each in folders[:1]
-                for path in files_under(each)
-                if NATIVE_FILE.fullmatch(path)
-            ],
-            [],
-        )
-    if cause := foreign_build(files, tags, environment):
-        verdict.error = about(name, with_reinstall(cause, environment), environment)
-        return verdict
-    verdict.libraries = list(files)
-    if not modules:
-        verdict.warnings += _spoilt_files(files, environment)
-        return verdict
-    try:
-        seen = observe(modules, environment, seconds or DEFAULT_TIMEOUT_SECONDS, replay)
-    except Exception as error:
-        message = f"a child process could not be run for it: {type(error).__name__}: {error}"
-        verdict.error = LoadError(name, "trial_failed", message, f"check {environment.executable}")
-        return verdict
-    _judge(verdict, seen, modules, owners, environment)
-    if not verdict.error:
-        verdict.warnings += _spoilt_files(files, environment)
+    package = Package(owner.main_modules(), [owner], environment)
+    verdict = check_package(owner.name, package, seconds)
+    if verdict.error and verdict.error.reason == "import_error":
+        # It may be a part of another package, which its users import instead, or first.
+        for user in environment.users_of(owner)[:_MOST_USERS_TRIED]:
+            again = check_package(owner.name, package, seconds, first=user.main_modules())
+            if not again.error:
+                return again
     return verdict
+
+
+def check_package(
+    name: str,
+    package: Package,
+    seconds: float | None,
+    replay: Sequence[str] = (),
+    first: Sequence[str] = (),
+) -> Verdict:
+    """The child loads the libraries in `replay`, and imports the modules in `first`, before it."""
+    environment, version = package.environment, package.owners[0].version if package.owners else ""
+    verdict = Verdict(name, version, warnings=list(package.rivals()), libraries=package.files)
+    if cause := package.foreign_build():
+        verdict.error = about(name, with_reinstall(cause, environment), environment)
+    elif package.modules:
+        try:
+            seen = observe(
+                [*first, *package.modules], environment, seconds or DEFAULT_TIMEOUT_SECONDS, replay
+            )
+        except Exception as error:
+            message = f"a child process could not be run for it: {type(error).__name__}: {error}"
+            verdict.error = LoadError(name, "trial_failed", message, "check the Python and TMPDIR")
+        else:
+            verdict.error = _cause(name, seen, package, verdict.warnings)
+            loaded, done = seen.trace.libraries, seen.last("done")
+            verdict.loaded = [os.path.abspath(path) for path in loaded if package.owns(path)]
+            verdict.files = [*loaded, *done.get("files", ())]
+            verdict.warnings += hazards.two_openmp_runtimes(loaded)
+            verdict.warnings += hazards.executable_stacks(loaded)
+            if done.get("libgomp"):
+                verdict.warnings.append(f"on import, {hazards.fork_after_libgomp(done['libgomp'])}")
+    if not verdict.error:
+        verdict.warnings += package.untried_faults()
+    return verdict
+
+
+def _cause(name: str, seen: Observation, package: Package, warnings: list[str]) -> LoadError | None:
+    """Why it fails, if it does. Failures of other packages' files are added to `warnings`."""
+    environment = package.environment
+    if not (done := seen.last("done")):
+        return explain_death(name, seen, environment)
+
+    def blame(failure: Failure, ending: str = "") -> LoadError:
+        return about(name, failure.explain(environment), environment, ending)
+
+    # A file that is not there was only looked for, unless it was installed.
+    failures = failures_in(seen, environment)
+    tried = [
+        each for each in failures if os.path.lexists(each.path) or package.has_record_of(each.path)
+    ]
+    own = [each for each in tried if package.owns(each.path)]
+    if raised := seen.last("import failed"):
+        chain = raised["chain"]
+        quoted = [each for each in failures if each.is_quoted_in(chain)]
+        if culprits := [each for each in quoted if each in tried] or own or quoted:
+            is_told = culprits[0] in quoted
+            return blame(culprits[0], "" if is_told else f"; the import raised {said(chain)[:300]}")
+        error = explain_exception(raised["module"], chain, environment)
+        if error.reason != "import_error":
+            return error
+    else:
+        error = None
+    ending = f"; {error.detail}" if error else "; the import goes on without it"
+    if own:
+        return blame(own[0], ending)
+    stems = {os.path.basename(path).partition(".")[0] for path in package.files}
+    is_optional = package.tags and all(tag.endswith("-any") for tag in package.tags)
+    for module in () if is_optional else done["absent"]:
+        cause = module.rpartition(".")[2] in stems and unimportable(module, environment)
+        if cause and package.owns(cause.library):
+            return about(name, with_reinstall(cause, environment), environment, ending)
+    warnings += (blame(each).detail for each in tried if environment.owner_of(each.path))
+    return error
 
 
 def with_gpu(verdict: Verdict, environment: Environment, machine: Machine | None) -> Verdict:
@@ -145,92 +181,9 @@ def try_module(name: str, seconds: float | None, replay: Sequence[str]) -> dict[
     """A trial load. Raises LoadError, or returns the identity of each file that it rested on."""
     environment = environment_of()
     owners = environment.providers_of(name)
-    verdict = check_modules(name, [name], owners, environment, seconds, replay)
+    verdict = check_package(name, Package([name], owners, environment), seconds, replay)
     if verdict.error:
         raise verdict.error
     # A folder changes when a file is added, which an import may then find.
     paths = [name, *verdict.files, *(owner.root for owner in owners)]
     return {path: (identity := identity_at(path)) and list(identity) for path in paths}
-
-
-def _judge(
-    verdict: Verdict,
-    seen: Observation,
-    modules: Sequence[str],
-    owners: Sequence[Distribution],
-    environment: Environment,
-) -> None:
-    name, done = verdict.name, seen.last("done")
-    origins = [done["files"][each] for each in modules if each in done.get("files", ())]
-    folders = _folders_of(modules, environment)
-    folders += (path.removesuffix("__init__.py") for path in origins)
-    recorded = {path for owner in owners for path in owner.native_files}
-
-    def is_own(path: str) -> bool:
-        return "/" in path and (
-            os.path.abspath(path) in recorded or os.path.abspath(path).startswith(tuple(folders))
-        )
-
-    # A file that is not there was only looked for, unless it was installed.
-    failures = failures_in(seen, environment)
-    tried = [each for each in failures if os.path.lexists(each.path) or each.path in recorded]
-    own = [each for each in tried if is_own(each.path)]
-    raised = seen.last("import failed")
-    if not done:
-        verdict.error = explain_death(name, seen, environment)
-    elif raised:
-        chain = raised["chain"]
-        quoted = [each for each in failures if each.is_quoted_in(chain)]
-        if culprits := [each for each in quoted if each in tried] or own or quoted:
-            ending = "" if culprits[0] in quoted else f"; the import raised {said(chain)[:300]}"
-            verdict.error = _blame(name, culprits[0], environment, ending)
-        else:
-            verdict.error = explain_exception(raised["module"], chain, environment)
-        verdict.error.library = name
-    elif own:
-        verdict.error = _blame(name, own[0], environment, "; the import goes on without it")
-    else:
-        others = (each for each in tried if environment.owner_of(each.path))
-        verdict.warnings += (_blame(name, each, environment, "").detail for each in others)
-    loaded = seen.trace.libraries
-    verdict.loaded = [os.path.abspath(path) for path in loaded if is_own(path)]
-    verdict.files = [*loaded, *done.get("files", {}).values()]
-    verdict.warnings += (*hazards.two_openmp_runtimes(loaded), *hazards.executable_stacks(loaded))
-    if done.get("libgomp"):
-        verdict.warnings.append(f"on import, {hazards.fork_after_libgomp(done['libgomp'])}")
-    verdict.warnings += _shadowed_copies(owners, origins, environment)
-    for other in owners[1:]:
-        if shared := set(other.native_files).intersection(owners[0].native_files):
-            verdict.warnings.append(f"{owners[0]} and {other} both install {min(shared)}: keep one")
-
-
-def _spoilt_files(files: Sequence[str], environment: Environment) -> Iterator[str]:
-    """The import did not try these, but a later call may."""
-    for path in files:
-        try:
-            read_linked(path)
-        except LoadError as error:
-            if error.reason in ("truncated", "damaged"):
-                yield about("", error, environment, "; the import does not try it").detail
-
-
-def _blame(name: str, failure: Failure, environment: Environment, ending: str) -> LoadError:
-    return about(name, failure.explain(environment), environment, ending)
-
-
-def _shadowed_copies(
-    owners: Sequence[Distribution], origins: Sequence[str], environment: Environment
-) -> list[str]:
-    """Python has imported something other than the package that is installed."""
-    if not owners or owners[0].is_editable:
-        return []
-    first = owners[0]
-    variable = [
-        os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(":") if each
-    ]
-    return [
-        f"{origin} shadows {first} in {first.root}"
-        + (", because of PYTHONPATH" if origin.startswith(tuple(variable)) else "")
-        for origin in origins
-        if not origin.startswith(first.root + "/")
-    ]

@@ -113,16 +113,17 @@ def _locate(error: LoadError, name: str, environment: Environment) -> LoadError:
     exact = [path for path in namesakes if os.path.basename(path) == name]
     others = [path for path in namesakes if re.search(r"\.so\.\d", path) and os.path.exists(path)]
     detail, hint = error.detail, error.hint
-    if found := next(filter(os.path.exists, exact), None):
+    # The first on the path is the one in use.
+    if exact and not os.path.exists(exact[0]) and (owner := environment.owner_of(exact[0])):
+        detail += f"; {owner} installed it as {exact[0]}, which is gone"
+        hint = environment.reinstall_command(owner) or f"install {owner} again"
+    elif found := next(filter(os.path.exists, exact), None):
         folder = os.path.dirname(found)
         detail += f"; {_holder(found, environment)} has it in {folder}"
         hint = (
             "load that copy first, add its folder to the RUNPATH, or start Python with "
             f"LD_LIBRARY_PATH={shlex.quote(folder)}"
         )
-    elif owner := exact and environment.owner_of(exact[0]):
-        detail += f"; {owner} installed it as {exact[0]}, which is gone"
-        hint = environment.reinstall_command(owner) or f"install {owner} again"
     elif name in _DEBIAN and shutil.which("apt-get"):
         hint = f"apt-get install {_DEBIAN[name]}"
     elif name in _DEBIAN and shutil.which("dnf"):

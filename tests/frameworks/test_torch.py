@@ -270,6 +270,7 @@ def test_a_library_needs_no_kind_and_no_promise(folder, first):
         lazyops.set_error_handler(lambda error: None)
         import torch
         assert not hasattr(torch.ops.aten, "absent") and not is_mapped("libmyns.so")
+        assert not hasattr(torch.ops.myns, "__wrapped__") and not is_mapped("libmyns.so")
         print(torch.ops.myns.twice(torch.ones(1)).item(), torch.ops.myns.twice(4), other.state)
         try:
             torch.ops.absent.thing

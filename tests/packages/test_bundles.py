@@ -61,6 +61,14 @@ def test_what_an_absent_requirement_may_bring_is_a_warning(site, examine):
     assert found["ok"] and "may come with absent-base" in found["text"]
 
 
+def test_each_package_of_a_folder_without_records_is_judged_by_itself(site):
+    site.extension(suffix=".cpython-39-x86_64-linux-gnu.so")
+    site.library(f"sound/_fast{SUFFIX}", KERNEL)
+    for package in ("acme", "sound"):
+        (site.folder / package / "__init__.py").touch()
+    assert site.check(site.folder, PYTHONPATH="")["reason"] == "python_mismatch"
+
+
 def test_a_wheel_that_is_cut_off(site, tmp_path):
     (tmp_path / "acme.whl").write_bytes(b"PK\3\4" + bytes(100))
     assert site.check("acme.whl")["reason"] == "damaged"

@@ -107,10 +107,21 @@ def test_a_foreign_build_fails_though_the_import_touches_none_of_it(site, build,
     assert not found["ok"] and words in found["text"]
 
 
-def test_a_stable_abi_that_is_too_new(site):
+@pytest.mark.parametrize(
+    ("tag", "words"),
+    [
+        ("cp399-abi3-linux_x86_64", "Python 3.99 or later"),
+        ("cp39-cp39-linux_x86_64", "Python 3.9"),
+        ("cp37-abi3-musllinux_1_2_x86_64", "musllinux"),
+        ("py3-none-manylinux2014_s390x", "s390x"),
+        ("py3-none-linux_own_making", ""),
+    ],
+)
+def test_a_wheel_whose_tags_alone_are_foreign(site, tag, words):
     site.extension(suffix=".abi3.so")
-    site.install("", tag="cp399-abi3-linux_x86_64")
-    assert "Python 3.99 or later" in site.check()["text"]
+    site.install("", tag=tag)
+    found = site.check()
+    assert found["ok"] == (not words) and words in found["text"]
 
 
 def test_a_stale_file_beside_a_missing_module_among_sound_ones(site):
@@ -120,11 +131,34 @@ def test_a_stale_file_beside_a_missing_module_among_sound_ones(site):
     assert site.check()["reason"] == "python_mismatch"
 
 
-def test_an_extension_that_was_deleted(site):
+@pytest.mark.parametrize("init", [IMPORTS, swallowed(IMPORTS), ""])
+def test_an_extension_that_was_deleted_fails_if_it_is_tried(site, init):
     path = site.extension()
-    site.install()
+    site.install(init)
     path.unlink()
-    assert "was installed, but is gone" in site.check()["text"]
+    found = site.check()
+    assert found["ok"] == (not init) and "was installed, but is gone" in found["text"]
+
+
+def test_a_relative_path_after_a_change_of_folder(site):
+    site.needing("libleaf.so.3", "acme/libops.so")
+    site.install(
+        "import ctypes, os; os.chdir(__path__[0])\n" + swallowed("ctypes.CDLL('./libops.so')")
+    )
+    assert "libleaf.so.3" in site.check()["error"]["message"]
+
+
+def test_a_part_that_must_be_imported_through_its_whole(site):
+    site.extension()
+    site.install("import sys; assert 'whole' in sys.modules", "whole-binary")
+    site.install("import acme", "whole", "whole", requires=["whole_binary; extra == 'binary'"])
+    assert site.check("whole-binary")["ok"]
+
+
+def test_a_package_in_the_current_folder_is_imported(site):
+    site.needing("libleaf.so.3")
+    (site.folder / "acme" / "__init__.py").write_text(IMPORTS)
+    assert lazyops_command("check", "acme", cwd=site.folder).stdout.startswith("FAILED  acme\n")
 
 
 def test_a_package_in_a_zip(site, tmp_path):
@@ -185,6 +219,15 @@ def opens_one_file_by_two_names(site):
     return OPENS.replace("libops", "libreal") + OPENS
 
 
+def leaves_a_lazy_module(site):
+    return """import importlib.util as util, sys
+spec = util.spec_from_file_location("acme.later", __path__[0] + "/absent.py")
+spec.loader = util.LazyLoader(spec.loader)
+sys.modules[spec.name] = util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[spec.name])
+"""
+
+
 def ships_a_helper_for_windows(site):
     site.library("acme/helper.dll", KERNEL).write_bytes(b"MZ" + bytes(100))
     return ""
@@ -198,6 +241,7 @@ def ships_a_helper_for_windows(site):
         probes,
         asks_whether_it_is_loaded,
         opens_one_file_by_two_names,
+        leaves_a_lazy_module,
         ships_a_helper_for_windows,
     ],
 )

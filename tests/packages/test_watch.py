@@ -108,16 +108,41 @@ def test_a_second_openmp_runtime_is_a_warning(site):
     assert run_python(program, *paths).count("2 OpenMP runtimes") == 1
 
 
+SCRIPT = """
+import acme, atexit, beside, multiprocessing, pickle, sitecustomize, sys
+
+def late():
+    print(pickle.loads(pickle.dumps(late)).__name__)
+
+if __name__ == "__main__":
+    print(__file__, sys.argv[1:], sys.path, sitecustomize.__file__, flush=True)
+    atexit.register(late)
+    worker = multiprocessing.get_context("spawn").Process()
+    worker.start(), worker.join()
+    sys.exit(7 + worker.exitcode)
+"""
+
+
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
-def test_the_command_runs_a_program_as_python_would(site, tmp_path, program):
-    site.cut_extension()
+def test_the_command_runs_a_program_and_its_workers_as_python_would(site, tmp_path, program):
     site.install(swallowed(IMPORTS))
+    (site.folder / "sitecustomize.py").touch()
     (tmp_path / "beside.py").touch()
-    (tmp_path / "script.py").write_text(
-        "import acme, beside, sys; print(__name__, sys.argv[1:]); exit(7)"
-    )
-    result = lazyops_command(
-        "watch", *program, "-m", "--json", env=site.environment(), cwd=tmp_path
-    )
-    assert (result.returncode, result.stdout) == (7, "__main__ ['-m', '--json']\n")
-    assert "is truncated" in result.stderr
+    (tmp_path / "script.py").write_text(SCRIPT)
+    words, options = [*program, "--", "-m", "--json"], {"env": site.environment(), "cwd": tmp_path}
+    plain = subprocess.run([sys.executable, *words], capture_output=True, text=True, **options)
+    site.cut_extension()
+    watched = lazyops_command("watch", *words, **options)
+    assert (watched.returncode, watched.stdout) == (7, plain.stdout) and "late" in plain.stdout
+    assert watched.stderr.count("is truncated") == 2
+
+
+def test_a_top_level_extension_for_another_python(site):
+    site.library("acme.cpython-39-x86_64-linux-gnu.so", KERNEL)
+    assert run_python(CATCH, env=site.environment()).endswith("['python_mismatch']\n")
+
+
+def test_a_warning_never_fails_a_load(site):
+    paths = [site.library(name, KERNEL) for name in ("libomp.so", "libiomp5.so")]
+    program = "import ctypes, sys, lazyops; lazyops.watch(); list(map(ctypes.CDLL, sys.argv[1:]))"
+    run_python(program, *paths, env=site.environment(PYTHONWARNINGS="error"))

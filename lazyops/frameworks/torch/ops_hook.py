@@ -40,7 +40,7 @@ def install(module: Any, promised: Promised, registries: Iterable[Registry]) -> 
                 return original(holder, name)
             except AttributeError:
                 namespace = vars(holder).get("name", _OWN_NAMESPACES[0])
-                if name.startswith("_") or name == "origin" or namespace in _OWN_NAMESPACES:
+                if name.startswith("__") or name == "origin" or namespace in _OWN_NAMESPACES:
                     raise
                 is_probe = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
                 is_there = partial(_finds, original, holder, name)
