@@ -198,10 +198,6 @@ class Environment:
                 found += (f"{prefix}/lib/{name}" for name in sorted(os.listdir(f"{prefix}/lib")))
         return [path for path in dict.fromkeys(found) if os.path.basename(path).startswith(start)]
 
-    @property
-    def is_conda(self) -> bool:
-        return os.path.isdir(f"{self.prefix}/conda-meta")
-
     def install_command(self, beside: Distribution, *arguments: str) -> str | None:
         """For the tool that installed `beside`, and its folder. None unless that is pip or uv."""
         tool = {

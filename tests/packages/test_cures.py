@@ -1,9 +1,11 @@
 """A cure comes from what is installed, and a command only from what is known."""
 
+import json
 import shutil
 
 import pytest
 
+from lazyops.machine.environment import Environment
 from support import compile_library
 from support.packages import CALLS_KERNEL, KERNEL, OPENS
 
@@ -108,3 +110,25 @@ def test_a_copy_on_the_python_path_that_shadows_the_installed_package(site, tmp_
     found = site.check(PYTHONPATH=f"{tmp_path}/checkout:{site.folder}")
     assert "checkout/acme/__init__.py shadows acme 1.0" in found["text"]
     assert "because of PYTHONPATH" in found["text"]
+
+
+@pytest.mark.parametrize(
+    ("installer", "command"),
+    [
+        ("pip", "/env/bin/python -m pip install --force-reinstall --no-deps acme==1.0"),
+        ("uv", "uv pip install --python /env/bin/python --force-reinstall --no-deps acme==1.0"),
+        ("conda", "conda install --prefix {} --force-reinstall py-acme"),
+        ("debian", None),
+    ],
+)
+def test_the_command_is_for_the_tool_that_installed_it(site, tmp_path, installer, command):
+    path = site.extension()
+    site.install()
+    (site.folder / "acme-1.0.dist-info" / "INSTALLER").write_text(installer)
+    (tmp_path / "conda-meta").mkdir()
+    record = {"name": "py-acme", "files": [str(path.relative_to(tmp_path))]}
+    (tmp_path / "conda-meta" / "py-acme-1.0-0.json").write_text(json.dumps(record))
+    folders = [str(site.folder)]
+    environment = Environment("/env/bin/python", "3.11.0", folders, str(tmp_path), folders, [])
+    found = environment.reinstall_command(environment.distributions["acme"])
+    assert found == (command and command.format(tmp_path))

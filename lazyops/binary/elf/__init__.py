@@ -106,7 +106,11 @@ class ElfFile:
 
         # Linkers write the section headers last, so their end is the length that the file had.
         full_size = sections + fields[8] * fields[9]
-        if sections and full_size != size and (spoilt := self.conversion()):
+        # patchelf and signatures lengthen a file too, but leave its lone line feeds.
+        may_be_text = full_size > size or (
+            full_size < size and head.count(b"\n") == head.count(b"\r\n")
+        )
+        if sections and may_be_text and (spoilt := self.conversion()):
             raise spoilt
         needed_size = table + count * entry_size
         if needed_size <= size:
@@ -126,7 +130,7 @@ class ElfFile:
         return truncated(self.path, size, full_size)
 
     def conversion(self) -> LoadError | None:
-        """The error to raise if its line endings were converted. It reads up to a megabyte."""
+        """The error to raise if its line endings were converted."""
         from lazyops.binary.elf.conversion import explain_conversion
 
         fields = HEADER.unpack_from(self._head)

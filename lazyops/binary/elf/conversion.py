@@ -6,7 +6,7 @@ import os
 
 from lazyops.errors import LoadError
 
-_SAMPLE_BYTES = 1 << 20
+_SAMPLE_BYTES = 64 << 10
 # Fewer line endings than this could be of one sort by chance.
 _ENOUGH = 3
 _SECTION_BYTES = 64
