@@ -6,19 +6,23 @@ import os
 
 from lazyops.errors import LoadError
 
-_SAMPLE_BYTES = 64 << 10
+_SAMPLE_BYTES = (16 << 10, 256 << 10, 2 << 20)
 # Fewer line endings than this could be of one sort by chance.
-_ENOUGH = 3
+_ENOUGH = 2
 _SECTION_BYTES = 64
 _SHT_STRTAB = 3
 
 
 def explain_conversion(path: str, descriptor: int, sections: int, count: int) -> LoadError | None:
     """`sections` and `count` are the offset and length of the section table, by the header."""
-    size, sample = os.fstat(descriptor).st_size, os.pread(descriptor, _SAMPLE_BYTES, 0)
-    lost = sections + count * _SECTION_BYTES - size
-    # Every library has a line feed: it is the tag of the size of its string table.
-    if sample.count(b"\n") == sample.count(b"\r\n") >= _ENOUGH:
+    lost = sections + count * _SECTION_BYTES - os.fstat(descriptor).st_size
+    # Every library has a lone line feed: it is the tag of the size of its string table.
+    for length in _SAMPLE_BYTES:
+        sample = os.pread(descriptor, length, 0)
+        if sample.count(b"\n") > sample.count(b"\r\n"):
+            break
+    # A file that is cut short may have lost that one.
+    if sample.count(b"\n") == sample.count(b"\r\n") >= (1 if lost < 0 else _ENOUGH):
         change = "LF to CRLF"
     elif not lost and b"\n" not in sample and sample.count(b"\r") >= _ENOUGH:
         change = "LF to CR"
