@@ -167,6 +167,17 @@ class Environment:
             )
         ]
 
+    def users_of(self, wanted: Distribution) -> list[Distribution]:
+        """Those that require it, if only for an extra."""
+        return [
+            each
+            for each in self.distributions.values()
+            if any(
+                normalised(re.split(r"[^\w.-]", text)[0]) == normalised(wanted.name)
+                for text in each.requirements
+            )
+        ]
+
     @cached_property
     def _owners(self) -> dict[str, Distribution]:
         return {
@@ -186,10 +197,6 @@ class Environment:
             with suppress(OSError):
                 found += (f"{prefix}/lib/{name}" for name in sorted(os.listdir(f"{prefix}/lib")))
         return [path for path in dict.fromkeys(found) if os.path.basename(path).startswith(start)]
-
-    @property
-    def is_conda(self) -> bool:
-        return os.path.isdir(f"{self.prefix}/conda-meta")
 
     def install_command(self, beside: Distribution, *arguments: str) -> str | None:
         """For the tool that installed `beside`, and its folder. None unless that is pip or uv."""
