@@ -14,7 +14,7 @@ from lazyops.packages.observe import environment_of
 
 
 def installed_providers(name: str, kind: str) -> Iterator[str]:
-    """A line for each library of the kind that declares the name, or spells out all its parts."""
+    """A line for each plugin that declares the name, or library of the kind that spells it out."""
     environment = environment_of()
     marks = {os.fsencode(part) for part in name.split("::")}
     for distribution in environment.distributions.values():
@@ -22,13 +22,9 @@ def installed_providers(name: str, kind: str) -> Iterator[str]:
         for path in distribution.native_files if distribution.name != kind else ():
             with suppress(LoadError):
                 build = Build(path, "native" if kind == "native" else None)
-                if build.kind_name != kind or (kind == "native" and build.names is None):
-                    continue
-                if (
-                    strings_in(path, marks) == marks
-                    if build.names is None
-                    else any(key[0] == name for key in build.names)
-                ):
+                is_declared = any(key[0] == name for key in build.names or ())
+                is_alike = build.kind_name == kind != "native"
+                if is_declared or (is_alike and strings_in(path, marks) == marks):
                     yield f"{distribution} has {name} in {path}: pass that to lazyops.register"
     namespace = name.rpartition("::")[0]
     for distribution in (

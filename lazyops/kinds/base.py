@@ -52,6 +52,11 @@ class Kind:
     def recognises_symbols(symbols: Symbols) -> bool:
         return False
 
+    @staticmethod
+    def recognises_dependencies(needed: list[str]) -> bool:
+        """Asked only if no kind knows the symbols."""
+        return False
+
     def framework_folders(self) -> list[str]:
         """Where the libraries are that `import_framework` loads."""
         return []

@@ -208,8 +208,10 @@ def _recognise(path: str) -> str | None:
         symbols = read_symbols(path)
     except LoadError:
         return None  # The system's loader may do better with its symbol table.
-    kinds: Iterable[str] = bundled().KINDS
-    return next((kind for kind in kinds if _class_of(kind, path).recognises_symbols(symbols)), None)
+    kinds = {str(name): _class_of(name, path) for name in bundled().KINDS}
+    found = [name for name, kind in kinds.items() if kind.recognises_symbols(symbols)]
+    found += (name for name, kind in kinds.items() if kind.recognises_dependencies(symbols.needed))
+    return found[0] if found else None
 
 
 def _by_key(names: Iterable[str] | None) -> dict[Key, str] | None:

@@ -302,6 +302,12 @@ def test_an_extension_that_only_links_to_torch_is_judged_with_torch_in_view(tmp_
     assert all(each["path"] for each in succeed_with_json("inspect", path)["dependencies"])
 
 
+def test_a_library_of_another_framework_may_link_to_torch(tmp_path):
+    flags = ["-Wl,--no-as-needed", f"-L{package_folder('torch')}/lib", "-lc10"]
+    path = Site(tmp_path).library("libtvm.so", "void __tvm_ffi_run(void) {}", *flags)
+    assert succeed_with_json("inspect", path)["kind"] == "tvm_ffi"
+
+
 def test_an_unknown_operator_of_a_model_names_the_package_that_has_it(
     folder, saved_models, tmp_path
 ):

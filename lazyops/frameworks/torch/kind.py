@@ -30,8 +30,11 @@ class TorchKind(FrameworkKind):
 
     @staticmethod
     def recognises_symbols(symbols: Symbols) -> bool:
-        registers = any(name.startswith(_REGISTRARS) for name in symbols.undefined)
-        return registers or links_to_torch(symbols.needed)
+        return any(name.startswith(_REGISTRARS) for name in symbols.undefined)
+
+    @staticmethod
+    def recognises_dependencies(needed: list[str]) -> bool:
+        return links_to_torch(needed)
 
     def declare(self, path: str) -> None:
         self.path = path
