@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from lazyops import Net, Registry
+from lazyops import Net, Registry, UnknownOpError, load_for
 from lazyops.caffe2.python import core, model_helper
 from lazyops.caffe2.python._root_folder import with_root_folder
 from lazyops.formats.arguments import attributes_of, walk
@@ -38,6 +38,17 @@ def test_walking_changes_nothing():
     before = net_def.SerializeToString()
     assert len(list(walk(net_def))) == 3
     assert net_def.SerializeToString() == before
+
+
+def test_load_for_loads_and_misses_what_inner_nets_need(tmp_path):
+    def saved(inner):
+        holder = make_operator("Copy", "x", "y", body=NetDef(op=[make_operator(inner, "x", "y")]))
+        (tmp_path / "net.pb").write_bytes(NetDef(op=[holder]).SerializeToString())
+        return tmp_path / "net.pb"
+
+    assert any("Softmax" in each.ops for each in load_for(saved("Softmax"), registry=Registry()))
+    with pytest.raises(UnknownOpError, match="Absent"):
+        load_for(saved("Absent"), registry=Registry())
 
 
 def test_a_pickled_net_brings_the_libraries_of_inner_nets(probe_library, tmp_path):
