@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from lazyops.machine.environment import Distribution, Environment
     from lazyops.packages.check import Verdict
 
-_ARCHIVES = (".whl", ".zip")
 _LIKE_A_FILE = re.compile(r"/|\.(so(\.\d.*)?|whl|zip|pyd|dylib|dll)$|^\.+$")
 
 
@@ -68,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
 
 def _checks(options: argparse.Namespace, environment: Environment) -> list[Callable[[], Verdict]]:
     from lazyops.cli.file_checks import FileChecks
-    from lazyops.packages.bundles import check_bundle
+    from lazyops.packages.bundles import check_bundle, is_archive
     from lazyops.packages.check import check_distribution, check_name, is_installed, with_gpu
 
     machine, timeout = chosen_machine(options), options.timeout
@@ -94,10 +93,9 @@ def _checks(options: argparse.Namespace, environment: Environment) -> list[Calla
             and not os.path.isfile(f"{name}/__init__.py")
             and not is_installed(name, environment)
         )
-        is_archive = name.endswith(_ARCHIVES) and os.path.isfile(name)
         if not is_path:
             checks.append(partial(check_named, name))
-        elif is_archive or os.path.isdir(name) or (options.python and os.path.isfile(name)):
+        elif is_archive(name) or os.path.isdir(name) or (options.python and os.path.isfile(name)):
             checks.append(partial(check_bundle, os.path.abspath(name), environment, machine))
         else:
             checks.append(files.add(lazyops.Registry().register(name)))

@@ -16,6 +16,9 @@ from typing import Any, NamedTuple
 
 from lazyops.machine.cpu import CPU_HINT
 
+# For starting Python, importing a framework and replaying, which are not on trial.
+SETUP_SECONDS = 120.0
+
 _LAST_WORDS_LENGTH = 1000
 _PIPE_BYTES = 1 << 16
 _LARGEST_PIPE_BYTES = 1 << 20

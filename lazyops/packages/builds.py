@@ -57,12 +57,17 @@ def _python_of(suffix: str) -> str:
     return f"{'free-threaded ' * bool(found[4])}{name} {found[2]}.{found[3]}"
 
 
+def is_for_any_platform(tags: Sequence[str]) -> bool:
+    """Such a wheel says that it works without its native files."""
+    return bool(tags) and all(tag.endswith("-any") for tag in tags)
+
+
 def foreign_build(
     files: Sequence[str], tags: Sequence[str], environment: Environment
 ) -> LoadError | None:
     """Why a distribution is not for here. Of builds for many systems, one that fits will do."""
-    if tags and all(tag.endswith("-any") for tag in tags):
-        return None  # It says that it works without them.
+    if is_for_any_platform(tags):
+        return None
     files = [path for path in files if tags or not path.endswith((".dll", ".dylib"))]
     errors = []
     for path in list(filter(EXTENSION_TAG.search, files)) or files:
@@ -113,7 +118,7 @@ def unusable_files(
         except LoadError as error:
             if error.reason in ("truncated", "damaged", "empty", "not_found", "dangling_symlink"):
                 yield _gone(path) if error.reason == "not_found" else error
-    if not (tags and all(tag.endswith("-any") for tag in tags)):
+    if not is_for_any_platform(tags):
         builds: dict[str, list[str]] = {}
         for path in filter(EXTENSION_TAG.search, files):
             builds.setdefault(EXTENSION_TAG.sub("", path), []).append(path)

@@ -40,9 +40,13 @@ _RECORDS = re.compile(r"\.dist-info/(METADATA|RECORD|WHEEL)$|/__init__\.py$")
 _BROKEN = ("truncated", "damaged", "empty", "not_elf")
 
 
+def is_archive(path: str) -> bool:
+    return path.endswith((".whl", ".zip")) and os.path.isfile(path)
+
+
 def check_bundle(path: str, environment: Environment, machine: Machine | None) -> Verdict:
     verdict = Verdict(path)
-    if not path.endswith((".whl", ".zip")) or os.path.isdir(path):
+    if not is_archive(path):
         _examine(verdict, path, environment, machine)
         return verdict
     with tempfile.TemporaryDirectory(prefix="lazyops-") as folder:

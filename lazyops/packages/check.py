@@ -16,7 +16,7 @@ from lazyops.machine.environment import (
 )
 from lazyops.machine.gpu import Machine
 from lazyops.packages import hazards
-from lazyops.packages.builds import unimportable
+from lazyops.packages.builds import is_for_any_platform, unimportable
 from lazyops.packages.causes import (
     Failure,
     about,
@@ -156,8 +156,7 @@ def _cause(name: str, seen: Observation, package: Package, warnings: list[str]) 
     if own:
         return blame(own[0], ending)
     stems = {os.path.basename(path).partition(".")[0] for path in package.files}
-    is_optional = package.tags and all(tag.endswith("-any") for tag in package.tags)
-    for module in () if is_optional else done["absent"]:
+    for module in () if is_for_any_platform(package.tags) else done["absent"]:
         cause = module.rpartition(".")[2] in stems and unimportable(module, environment)
         if cause and package.owns(cause.library):
             return about(name, with_reinstall(cause, environment), environment, ending)

@@ -14,14 +14,12 @@ from lazyops.binary.dependencies import Process
 from lazyops.binary.elf import identity_at
 from lazyops.binary.elf.linked import Linked, try_linked
 from lazyops.binary.elf.symbols import defined_in
-from lazyops.machine.children import Outcome, Report, python_command, run_child
+from lazyops.machine.children import SETUP_SECONDS, Outcome, Report, python_command, run_child
 from lazyops.machine.environment import Environment
 from lazyops.packages import agent
 from lazyops.packages.trace import Trace, read_trace
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
-# For starting Python and replaying, which are not the package's doing.
-_SETUP_SECONDS = 120.0
 _LONGEST_TRACE_BYTES = 64 << 20
 _RUN_BY_PATH = (
     "import sys; sys.path[:] = filter(None, sys.path); "
@@ -105,7 +103,7 @@ def observe(
 ) -> Observation:
     """The child first loads the libraries in `replay`. Raises OSError if it cannot be started."""
     job = {"modules": modules, "path": environment.path, "replay": replay}
-    limits = {None: _SETUP_SECONDS, "importing": seconds}
+    limits = {None: SETUP_SECONDS, "importing": seconds}
     with tempfile.TemporaryDirectory(prefix="lazyops-") as folder:
         variables = {**os.environ, "LD_DEBUG": "files,libs", "LD_DEBUG_OUTPUT": f"{folder}/trace"}
         command = _command(environment.executable)

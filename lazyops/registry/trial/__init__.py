@@ -9,12 +9,10 @@ from lazyops.binary.elf.symbols import global_providers
 from lazyops.errors import LoadError
 from lazyops.kinds import MODULE, bundled
 from lazyops.kinds.base import Declared
-from lazyops.machine.children import Report, python_command, run_child
+from lazyops.machine.children import SETUP_SECONDS, Report, python_command, run_child
 from lazyops.registry.trial import passes
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
-# For starting Python, importing a framework and replaying, which are not the library's doing.
-SETUP_TIMEOUT_SECONDS = 120.0
 
 
 def require_trial(path: str, kind: str, isolate: bool | float, suspicion: LoadError | None) -> None:
@@ -48,7 +46,7 @@ def try_in_child(
 def _try(path: str, kind: str | None, timeout: float | None, loaded: list[str]) -> Report:
     replay = [other for other in loaded if os.path.realpath(other) != os.path.realpath(path)]
     timeout = timeout or _timeout_setting(path) or DEFAULT_TIMEOUT_SECONDS
-    limits = {None: SETUP_TIMEOUT_SECONDS, "loading": timeout}
+    limits = {None: SETUP_SECONDS, "loading": timeout}
     job = {"path": path, "kind": kind, "replay": replay, "shared": global_providers(path)}
     try:
         outcome = run_child(python_command(f"{__name__}.child"), job, os.environ, limits)
