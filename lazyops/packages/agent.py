@@ -78,10 +78,18 @@ def intercept(
     return end
 
 
-def describe_exception(error: BaseException | None) -> list[dict[str, Any]]:
-    """It and those that led to it, even where `from None` hides them."""
-    chain: list[dict[str, Any]] = []
+def with_causes(error: BaseException | None) -> list[BaseException]:
+    """It and those that led to it, even where `from None` hides them. They may form a circle."""
+    chain: list[BaseException] = []
     while error is not None and len(chain) < 20:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def describe_exception(outermost: BaseException) -> list[dict[str, Any]]:
+    chain = []
+    for error in with_causes(outermost):
         entry = {"type": type(error).__name__, "message": str(error)[:_LONGEST_MESSAGE]}
         if isinstance(error, ModuleNotFoundError) and error.name:
             entry["module"] = error.name
@@ -91,7 +99,6 @@ def describe_exception(error: BaseException | None) -> list[dict[str, Any]]:
             if wanted:
                 entry["submodule"] = f"{error.name}.{wanted}"
         chain.append(entry)
-        error = error.__cause__ or error.__context__
     return chain
 
 

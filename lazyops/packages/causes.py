@@ -16,7 +16,7 @@ from lazyops.binary.dependencies import THIS_PROCESS, Process
 from lazyops.binary.diagnosis import address_limit
 from lazyops.errors import LoadError
 from lazyops.machine.environment import Environment, normalised
-from lazyops.packages.agent import describe_exception
+from lazyops.packages.agent import describe_exception, with_causes
 from lazyops.packages.builds import built_for_numpy_1, unimportable
 from lazyops.packages.cures import explain_load, unmet_requirements, with_reinstall
 from lazyops.packages.observe import Observation, OtherProcess, environment_of
@@ -84,9 +84,7 @@ def failures_in(seen: Observation, environment: Environment) -> list[Failure]:
 
 
 def failures_behind(error: BaseException) -> Iterator[Failure]:
-    """In this process: those that an exception and its causes record, innermost first."""
-    if cause := error.__cause__ or error.__context__:
-        yield from failures_behind(cause)
+    """In this process: the failed load that an exception records, if any."""
     paths = [error.path] if isinstance(error, ImportError) else []
     for frame, _ in traceback.walk_tb(error.__traceback__) if isinstance(error, OSError) else ():
         if frame.f_globals.get("__name__") == "ctypes" and frame.f_code.co_name == "__init__":
@@ -99,7 +97,7 @@ def failures_behind(error: BaseException) -> Iterator[Failure]:
 def explain_raised(name: str, error: Exception) -> LoadError:
     """For an import that has just failed in this process."""
     environment = environment_of()
-    for failure in failures_behind(error):
+    for failure in (found for each in with_causes(error)[::-1] for found in failures_behind(each)):
         cause = failure.explain(environment)
         message = f"it imports {cause.library}, which cannot be loaded: {cause.detail}"
         return LoadError(name, cause.reason, message, cause.hint)

@@ -100,6 +100,7 @@ def test_a_package_offers_its_submodules_and_only_to_its_registry(tmp_path, regi
         ("import absent_package", "missing_dependency", "it imports absent_package"),
         (python_op("kinds::Half") + "1 / 0", "import_error", "ZeroDivisionError"),
         ("def (", "import_error", "SyntaxError"),
+        ("error = KeyError(); raise error from error", "import_error", "KeyError"),
     ],
 )
 def test_a_module_that_fails_offers_nothing(body, reason, message, tmp_path, registry):
